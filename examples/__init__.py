@@ -1,0 +1,1 @@
+"""Examples that use the public API alone."""

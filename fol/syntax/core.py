@@ -1,0 +1,190 @@
+"""Checked formulas: what the checker gives to the compiler and to the reference interpreter.
+
+Every name is resolved and all sugar is gone: `def`, `for`, sets, `xor`, `exactly_one`, `at_most_one` and
+paired rows. Nodes compare by structure.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+class Expression:
+    __slots__ = ()
+
+
+class Term(Expression):
+    __slots__ = ()
+
+
+class Formula(Expression):
+    __slots__ = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Variable(Term):
+    """A bound variable. No quantifier binds a name that is already in scope.
+
+    A variable over labels has its family as `domain`, and `among` lists its positions if it ranges over a
+    set. `among` likewise lists the rows of a set of named individuals. Paired rows `(a, b) in D` are one
+    variable named `(a, b)` with `columns` 2, of which `a` and `b` are the fields 0 and 1.
+    """
+
+    name: str
+    domain: str
+    among: tuple[int, ...] | None = None
+    columns: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Individual(Term):
+    """A named individual, or a label: then `domain` is its family and `row` its position."""
+
+    domain: str
+    row: int
+
+
+@dataclass(frozen=True, slots=True)
+class Constant(Term):
+    name: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Number(Term):
+    value: int | float
+
+    # 1 and 1.0 are different terms: only the first can index a table.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Number) and repr(self.value) == repr(other.value)
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+
+@dataclass(frozen=True, slots=True)
+class Apply(Term):
+    function: str
+    arguments: tuple[Term, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Field(Term):
+    """`record.key`, or with an integer key a column of paired rows."""
+
+    record: Term
+    key: str | int
+
+
+@dataclass(frozen=True, slots=True)
+class Index(Term):
+    """`vector[position]`: a component of a tensor, or with a literal position an item of a tuple."""
+
+    vector: Term
+    position: Term
+
+
+@dataclass(frozen=True, slots=True)
+class Arithmetic(Term):
+    """Unary minus is `0 - operand`, and a negative literal is a `Number`."""
+
+    operator: Literal["+", "-", "*", "/", "%"]
+    left: Term
+    right: Term
+
+
+@dataclass(frozen=True, slots=True)
+class Row(Term):
+    """The row number of a variable or named individual. `x = y` in one domain is `row(x) = row(y)`."""
+
+    individual: Term
+
+
+@dataclass(frozen=True, slots=True)
+class DetachTerm(Term):
+    operand: Term
+
+
+@dataclass(frozen=True, slots=True)
+class Truth(Formula):
+    value: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Atom(Formula):
+    """A predicate, relation or family, applied. A family's last argument is always its label."""
+
+    symbol: str
+    arguments: tuple[Term, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison(Formula):
+    """A crisp comparison of values."""
+
+    operator: Literal["=", "!=", "<", "<=", ">", ">="]
+    left: Term
+    right: Term
+
+
+@dataclass(frozen=True, slots=True)
+class Similar(Formula):
+    """`left ~= right`."""
+
+    left: Term
+    right: Term
+
+
+@dataclass(frozen=True, slots=True)
+class Not(Formula):
+    operand: Formula
+
+
+@dataclass(frozen=True, slots=True)
+class And(Formula):
+    """Two or more operands, folded from the left."""
+
+    operands: tuple[Formula, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Or(Formula):
+    """Two or more operands, folded from the left."""
+
+    operands: tuple[Formula, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Implies(Formula):
+    premise: Formula
+    conclusion: Formula
+
+
+@dataclass(frozen=True, slots=True)
+class Iff(Formula):
+    left: Formula
+    right: Formula
+
+
+@dataclass(frozen=True, slots=True)
+class Detach(Formula):
+    operand: Formula
+
+
+@dataclass(frozen=True, slots=True)
+class AggregatorSpec:
+    """`mean`, `gmean` and `hmean` are spelled out as `pmean`. A string exponent is bound from Python."""
+
+    name: Literal["pmean", "pmean_error", "min", "max", "prod", "prob_sum", "sum"]
+    exponent: float | str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Quantifier(Formula):
+    """A guard holds relations, comparisons, `true`, `false` and connectives, and no quantifier."""
+
+    kind: Literal["forall", "exists"]
+    variables: tuple[Variable, ...]
+    guard: Formula | None
+    body: Formula
+    aggregator: AggregatorSpec | None = None

@@ -1,0 +1,1 @@
+"""What runs on tensors. Nothing here knows the syntax or the IR."""
