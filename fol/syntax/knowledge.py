@@ -1,11 +1,18 @@
 """A checked knowledge base."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, Literal
 
 from fol.errors import Diagnostic, Span
-from fol.syntax.core import Formula, Variable
+from fol.syntax import tree
+from fol.syntax.core import Expression, Formula, Variable
+from fol.syntax.unparse import unparse_statements
+
+if TYPE_CHECKING:
+    from fol.syntax.scope import Scope
 
 Role = Literal["domain", "predicate", "family", "relation", "function", "constant", "weight", "exponent"]
 
@@ -58,3 +65,33 @@ class KnowledgeBase:
     symbols: Mapping[str, Symbol]
     axioms: tuple[Axiom, ...]  # in source order
     warnings: tuple[Diagnostic, ...]
+    statements: tuple[tree.Axiom | tree.Declaration, ...] = ()  # includes and Python's sets written in
+    scope: Scope | None = None  # for queries
+
+    def __str__(self) -> str:
+        return unparse_statements(self.statements)
+
+    def __repr__(self) -> str:
+        return f"<KnowledgeBase: {len(self.axioms)} axioms, {len(self.symbols)} symbols>"
+
+    def __reduce__(self) -> tuple[Callable[..., KnowledgeBase], tuple[object, ...]]:
+        # pickle and deepcopy recurse, but stop at what they have seen. So they get deep nodes first.
+        deep = _deepest_first([*self.statements, *(axiom.formula for axiom in self.axioms)])
+        return _restore, (deep, *(getattr(self, field.name) for field in fields(self)))
+
+
+def _restore(_deep_nodes: object, *values: Any) -> KnowledgeBase:
+    return KnowledgeBase(*values)
+
+
+def _deepest_first(roots: Iterable[object]) -> list[object]:
+    """The nodes at every tenth level below the roots."""
+    level, depth, found = list(roots), 0, []
+    while level:
+        depth += 1
+        values = (getattr(node, name) for node in level for name in getattr(node, "__match_args__", ()))
+        parts = (part for value in values for part in (value if isinstance(value, tuple) else (value,)))
+        level = list({id(part): part for part in parts if isinstance(part, Expression | tree.Node)}.values())
+        if depth % 10 == 0:
+            found += level
+    return found[::-1]

@@ -1,0 +1,65 @@
+"""The ways in: from text or a file to a knowledge base, a query or a formula's tree."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from fol.errors import Diagnostic, Source, SourceError, Span
+from fol.syntax import tree
+from fol.syntax.checker import check, check_query
+from fol.syntax.knowledge import KnowledgeBase, Query
+from fol.syntax.limits import deep_recursion, paused_collector
+from fol.syntax.report import Report
+from fol.syntax.sources import Reader, Sets
+
+_FILE_NAME = re.compile(r"[^\n#(]{0,1000}\.fol")
+
+
+def parse(text: str, sets: Sets | None = None) -> KnowledgeBase:
+    """Check source text. An `include` in it is relative to the working directory.
+
+    `sets` defines sets from Python: lists of names, or of tuples of names. All mistakes are raised together
+    as one `SourceError`; warnings are left in the result.
+    """
+    try:
+        return _read(lambda reader: reader.statements(reader.from_text("<source>", text), Path()), sets)
+    except SourceError:
+        if not _FILE_NAME.fullmatch(text):
+            raise
+    span = Span(Source("<source>", text), 0, len(text))
+    advice = "read a file with `fol.load(path)`, or give `fol.compile` a `pathlib.Path`"
+    raise SourceError([Diagnostic("this is a file name, but a string is taken as source text", span, advice)])
+
+
+def load(path: str | os.PathLike[str], sets: Sets | None = None) -> KnowledgeBase:
+    """Check a .fol file and all that it includes, as `parse` checks text."""
+    return _read(lambda reader: reader.file_statements(Path(path)), sets)
+
+
+def parse_formula(text: str) -> tree.Expression:
+    """The syntax tree of one formula, with no check of what its names mean."""
+    with Report() as report:
+        reader = Reader(report)
+        formula: tree.Expression = reader.parser.only("formula", reader.from_text("<formula>", text))
+    return formula
+
+
+def parse_query(knowledge: KnowledgeBase, text: str) -> Query:
+    """Check a formula, with an optional head such as `x, y in Box:`, against a knowledge base."""
+    with Report() as report:
+        reader = Reader(report)
+        node = reader.parser.only("query", reader.from_text("<query>", text))
+    with deep_recursion(), Report() as report:
+        return check_query(knowledge, node, reader.parser.scanner.names, report)
+
+
+def _read(
+    statements_of: Callable[[Reader], list[tree.Axiom | tree.Declaration]], sets: Sets | None
+) -> KnowledgeBase:
+    with deep_recursion(), paused_collector(), Report() as report:
+        reader = Reader(report)
+        statements = reader.set_statements(sets) + statements_of(reader)
+        return check(
+            [] if reader.parser.lost_declaration else statements, reader.parser.scanner.names, report
+        )
