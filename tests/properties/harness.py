@@ -1,0 +1,47 @@
+"""What the property tests share. FOL_EXAMPLES=5000 makes a long run, with new examples each time."""
+
+import os
+import warnings
+from unittest.mock import patch
+
+from hypothesis import HealthCheck, event, settings
+
+import fol
+from fol.testing import assert_agrees, evaluate
+
+LONG_RUN = int(os.environ.get("FOL_EXAMPLES", "0"))
+
+
+def examples(count):
+    return settings(
+        max_examples=LONG_RUN or count,
+        derandomize=not LONG_RUN,
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+
+
+def compile_quietly(source, groundings=None, **options):
+    with warnings.catch_warnings(action="ignore", category=fol.SourceWarning):
+        return fol.compile(source, groundings, **options)
+
+
+def as_if_large():
+    """Makes tiny inputs take the paths that are meant for large ones, contraction among them."""
+    return patch("fol.runtime.costs.SMALL", 0)
+
+
+def reference_of(problem):
+    reference = evaluate(problem.knowledge, problem.bindings, **problem.options)
+    event("compared", "gradients" if reference.smooth else "values" if reference.stable else "bounds")
+    return reference
+
+
+def run(problem, **options):
+    return compile_quietly(problem.knowledge, **problem.options, **options)(problem.bindings)
+
+
+def check(problem, **options):
+    assert_agrees(run(problem, **options), reference_of(problem), problem.bindings)
