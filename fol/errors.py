@@ -1,15 +1,44 @@
 """The error types, and the places in a source that they point at."""
 
-from collections.abc import Iterable
+import re
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Literal
+from unicodedata import category, east_asian_width
+
+_SHOWN_BEFORE = 80  # characters of a long line, on each side of the place
+_SHOWN_AFTER = 120
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+def printable(text: str) -> str:
+    """With escapes for the characters that a terminal would hide or obey."""
+    return "".join(c if c.isprintable() else "    " if c == "\t" else ascii(c)[1:-1] for c in text)
+
+
+def _abridged(text: str) -> str:
+    """A message quotes names, and those can be of any length."""
+    return printable(text if len(text) <= 600 else f"{text[:300]}...{text[-300:]}")
+
+
+def _width(text: str) -> int:
+    """In the cells of a terminal."""
+    return sum(
+        0 if category(c) in ("Mn", "Me") else 2 if east_asian_width(c) in ("W", "F") else 1 for c in text
+    )
+
+
+@dataclass(frozen=True, eq=False)
 class Source:
     name: str
     text: str = field(repr=False)  # lines end in "\n"
+
+    @cached_property
+    def line_starts(self) -> Sequence[int]:
+        return array("I", (match.start() for match in re.finditer("^", self.text, re.MULTILINE)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,20 +51,28 @@ class Span:
 
     @property
     def line(self) -> int:
-        return self.source.text.count("\n", 0, self.start) + 1
+        return bisect_right(self.source.line_starts, self.start)
 
     @property
     def column(self) -> int:
-        return self.start - self.source.text.rfind("\n", 0, self.start)
+        return self.start - self.source.line_starts[self.line - 1] + 1
+
+    def __str__(self) -> str:
+        return f"{printable(self.source.name)}:{self.line}:{self.column}"
 
     def excerpt(self) -> str:
         """The place, its line, and carets under the span."""
-        text = self.source.text[self.start - self.column + 1 :].partition("\n")[0]
-        carets = "^" * max(1, min(self.end - self.start, len(text) - self.column + 1))
+        text, hidden = self.source.text, max(0, self.column - 1 - _SHOWN_BEFORE)
+        before = ("..." if hidden else "") + printable(
+            text[self.start - self.column + 1 + hidden : self.start]
+        )
+        rest = text[self.start : self.start + _SHOWN_AFTER + 1].partition("\n")[0]
+        after = printable(rest[:_SHOWN_AFTER]) + ("..." if len(rest) > _SHOWN_AFTER else "")
+        carets = "^" * max(1, _width(printable(rest[: min(self.end - self.start, _SHOWN_AFTER)])))
         gutter = " " * len(str(self.line))
         return (
-            f"{gutter}--> {self.source.name}:{self.line}:{self.column}\n{gutter} |\n"
-            f"{self.line} | {text}\n{gutter} | {' ' * (self.column - 1)}{carets}"
+            f"{gutter}--> {self}\n{gutter} |\n"
+            f"{self.line} | {before}{after}\n{gutter} | {' ' * _width(before)}{carets}"
         )
 
 
@@ -47,8 +84,8 @@ class Diagnostic:
     severity: Literal["error", "warning"] = "error"
 
     def __str__(self) -> str:
-        advice = f"\n  = help: {self.help}" if self.help else ""
-        return f"{self.severity}: {self.message}\n{self.span.excerpt()}{advice}"
+        advice = f"\n  = help: {_abridged(self.help)}" if self.help else ""
+        return f"{self.severity}: {_abridged(self.message)}\n{self.span.excerpt()}{advice}"
 
 
 class Error(Exception):

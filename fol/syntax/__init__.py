@@ -1,4 +1,4 @@
-"""The front end: text, then tokens, then a syntax tree, then a checked knowledge base. It never imports torch."""
+"""The front end: from text to tokens, a syntax tree and a checked knowledge base. It never imports torch."""
 
 from fol.syntax.aggregators import parse_aggregator
 from fol.syntax.knowledge import KnowledgeBase

@@ -57,6 +57,11 @@ class Atoms:
             if not self.in_guard:
                 self.symbols.use("~=", "predicate", 2, node.span)
             return core.Similar(left, right)
+        if node.operator == "<" and not isinstance(right, core.Number):
+            start = node.right.span.start
+            if node.span.source.text.startswith("<-", start - 1):
+                advice = "an implication points right: `premise -> conclusion`; to compare, write `< -`"
+                self.report.warn("`<-` is read as `<` and a minus sign", node.span, advice)
         if node.operator in ("=", "!=") and self._of_one_domain(left, right):
             left, right = core.Row(left), core.Row(right)
         return core.Comparison(cast(Any, node.operator), left, right)

@@ -14,7 +14,7 @@ from fol.syntax.knowledge import Axiom, KnowledgeBase, Query, Statement
 from fol.syntax.limits import MAX_AXIOMS, MAX_NODES, too_large
 from fol.syntax.loops import Combinations, Loops, label_of, too_many_axioms
 from fol.syntax.measure import LEAF, Known, Measurer
-from fol.syntax.report import Report, place
+from fol.syntax.report import Report
 from fol.syntax.scope import Scope, Symbols
 from fol.syntax.sets import SetEvaluator
 from fol.syntax.variables import Binding, Frame, Variables
@@ -59,6 +59,7 @@ class _Checker:
         self.loops = Loops(sets)
         self.measurer = Measurer(scope, report)
         self._names: dict[str, Span] = {}
+        self._nodes_left = MAX_NODES
 
     def axioms(self, nodes: list[tree.Axiom]) -> tuple[Axiom, ...]:
         axioms: list[Axiom] = []
@@ -75,8 +76,7 @@ class _Checker:
         self.symbols.in_axiom = False
         for name, definition in self.scope.definitions.items():
             if name not in self.formulas.expanded:
-                # The call is measured for the sake of finding recursion.
-                self.measurer.nodes(definition.name, {})
+                self._spend(definition.name, {}, 1)
                 unknown = tuple(core.Variable("", "") for _ in definition.parameters)
                 self.formulas.body_of(definition, unknown)
 
@@ -95,7 +95,7 @@ class _Checker:
     def _within_limits(self, nodes: list[tree.Axiom]) -> list[Combinations]:
         """The combinations of each statement. Nothing is expanded until all are known to fit."""
         planned = []
-        axioms_left, nodes_left = MAX_AXIOMS, MAX_NODES
+        axioms_left = MAX_AXIOMS
         for node in nodes:
             combinations = self.loops.combinations(node.loop, axioms_left) if node.loop else _ONE_AXIOM
             if node.loop and combinations and not combinations.positions:
@@ -105,10 +105,13 @@ class _Checker:
             if axioms_left < 0:
                 raise too_many_axioms(node.span)
             for known, repeats in self._shapes(planned[-1]):
-                nodes_left -= repeats * self.measurer.nodes(node.formula, known)
-                if nodes_left < 0:
-                    raise too_large(node.span)
+                self._spend(node.formula, known, repeats)
         return planned
+
+    def _spend(self, formula: tree.Expression, known: Known, repeats: int) -> None:
+        self._nodes_left -= repeats * self.measurer.nodes(formula, known)
+        if self._nodes_left < 0:
+            raise too_large(formula.span)
 
     def _shapes(self, combinations: Combinations) -> list[tuple[Known, int]]:
         """Axioms of one statement differ in size only where a name stands for something that expands."""
@@ -154,9 +157,7 @@ class _Checker:
 
     def _claim(self, name: str, span: Span) -> bool:
         if name in self._names:
-            self.report.error(
-                f"two axioms are called `{name}`", span, f"the first is at {place(self._names[name])}"
-            )
+            self.report.error(f"two axioms are called `{name}`", span, f"the first is at {self._names[name]}")
             return False
         self._names[name] = span
         return True

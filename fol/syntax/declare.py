@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fol.syntax import core, tree
 from fol.syntax.knowledge import Role, Symbol
-from fol.syntax.report import Report, counted, place
+from fol.syntax.report import Report, counted
 from fol.syntax.scope import BUILT_IN, Scope, Symbols
 from fol.syntax.sets import SetEvaluator, element_of, parts, span_of, written
 
@@ -48,9 +48,7 @@ class _Declarer:
     def _claim_name(self, node: tree.Declaration) -> bool:
         scope, name = self.scope, node.name.text
         if name in scope.declared:
-            self.report.error(
-                f"`{name}` is declared twice", node.span, f"first at {place(scope.declared[name])}"
-            )
+            self.report.error(f"`{name}` is declared twice", node.span, f"first at {scope.declared[name]}")
             return False
         if name == "_" or (name in BUILT_IN and node.keyword not in ("domain", "const")):
             self.report.error(

@@ -1,14 +1,14 @@
 """Wording a syntax error: what was probably meant, and how to write it."""
 
+import unicodedata
 from collections.abc import Set
 from dataclasses import dataclass
-from unicodedata import name as unicode_name
 
 from fol.errors import Diagnostic, Span, did_you_mean
 from fol.syntax.tokens import ANNOTATIONS, BINARY, CLOSER_OF, CLOSERS, DECLARING, END, UNKNOWN, Token
 
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
-_QUOTES = 'names are quoted with backticks, as in `next to`, and file names with "'
+_QUOTES = "a name is quoted with backticks, as in `next to`; double quotes are for `include`"
 _ADVICE_ON_CHARACTER = {
     "^": "write `&` for and, `xor` for exclusive or, and `x * x` for a square",
     ";": "a statement ends with its line",
@@ -30,9 +30,19 @@ _ADVICE_ON_PAIR = {
     "=<": "write `<=`",
     "-->": "write `->`",
     "==>": "write `->`",
-    ":-": "write a rule as `forall x: premise -> conclusion`",
 }
-_OPENING_WORDS = ["forall", "exists", *sorted(keyword.lower() for keyword in DECLARING)]
+_FORM_OF_DECLARATION = {
+    "domain": "`domain Box, Image` or `domain Person = {anna, bob}`",
+    "pred": "`pred Near(Box, Box)`, with `on Pair` after it if it is given only there",
+    "family": "`family Class(Box) = {Dog, Cat}` or `family Digit(_) = 10`",
+    "relation": "`relation Pair(Box, Box)`, with `= {(a, b)}` after it to list its tuples",
+    "func": "`func height(Person)`; Python gives its values",
+    "const": "`const centre`; Python gives its value",
+    "set": "`set Pets = {Dog, Cat}`",
+    "def": "`def Name(x) := formula`",
+    "include": '`include "other.fol"`',
+}
+_OPENING_WORDS = ["forall", "exists", *_FORM_OF_DECLARATION]
 _FOREIGN_WORDS = {"implies": "->", "then": "->", "iff": "<->", "AND": "and", "OR": "or", "XOR": "xor"}
 _DESCRIPTIONS = {
     "NAME": "a name",
@@ -67,7 +77,7 @@ def open_brackets(tokens: list[Token]) -> list[Token]:
 
 
 def explain(before: list[Token], wrong: Token, expected: Set[str]) -> Diagnostic:
-    """`before` holds the statement up to `wrong`, and `expected` the terminals that the parser had entries for."""
+    """`before` holds the statement up to `wrong`, and `expected` the terminals that could come next."""
     mistake = _Mistake(before, wrong, expected)
     return (
         mistake.character()
@@ -90,6 +100,11 @@ class _Mistake:
         """Of the last tokens, the wrong one included."""
         return [token.type for token in [*self.before[-count:], self.wrong][-count:]]
 
+    def declares(self) -> bool:
+        """Whether the mistake is in a declaration, outside the formula of a `def`."""
+        types = [token.type for token in self.before]
+        return bool(types) and types[0] in DECLARING and "_DEFINE" not in types
+
     def since(self, token: Token) -> Span:
         return Span(token.source, token.start, self.wrong.end)
 
@@ -109,15 +124,17 @@ class _Mistake:
             known = sorted(f"@{annotation.lower()}" for annotation in ANNOTATIONS)
             advice = did_you_mean(text[:40], known) or f"the annotations are {', '.join(known)}"
             return Diagnostic(f"unknown annotation `{text[:40]}`", span, advice)
+        if text == "``":
+            return Diagnostic("a name cannot be empty", span)
         if text == "`":
-            return Diagnostic("this quoted name is empty or has no closing backtick on its line", span)
+            return Diagnostic("this name has no closing backtick on its line", span)
         if text == '"':
             return Diagnostic("this string has no closing quote on its line", span)
         offset = next(i for i, c in enumerate(text) if not (("_" if i else "") + c).isidentifier())
         character = text[offset]
         shown = f"`{character}`" if character.isprintable() else f"U+{ord(character):04X}"
-        if not character.isascii() and unicode_name(character, ""):
-            shown += f" ({unicode_name(character).lower()})"
+        if not character.isascii() and (called := unicodedata.name(character, "")):
+            shown += f" ({called.lower()})"
         advice = _ADVICE_ON_CHARACTER.get(
             character, "remove it, or put the name that holds it between backticks"
         )
@@ -149,9 +166,12 @@ class _Mistake:
             return Diagnostic(f"`{pair}` is not an operator", self.since(last), _ADVICE_ON_PAIR[pair])
         if wrong.text in _FOREIGN_WORDS and "IMPLIES" in self.expected:
             return self.found(f"write `{_FOREIGN_WORDS[wrong.text]}`", "an operator")
-        if self.before[0].type == "DEF" and all(token.type != "_DEFINE" for token in self.before):
-            return self.found("write `def Name(x) := formula`", "`:=`") if wrong.text in ("=", ":") else None
-        if wrong.type in ("COMPARATOR", "EQUALS") and "IMPLIES" in self.expected:
+        if wrong.source.text.startswith(":-", wrong.start):
+            advice = "write a rule as `forall x: premise -> conclusion`"
+            return Diagnostic(
+                "`:-` is not an operator", Span(wrong.source, wrong.start, wrong.end + 1), advice
+            )
+        if wrong.type in ("COMPARATOR", "EQUALS") and "IMPLIES" in self.expected and not self.declares():
             return Diagnostic("comparisons do not chain", wrong.span, "write `a < b & b < c`")
         return None
 
@@ -169,17 +189,15 @@ class _Mistake:
                 return Diagnostic(f"`{word.text}` cannot declare anything here", word.span, advice)
         if wrong.type == "FOR" and "FORALL" in self.expected:
             return self.found("`for` stands once, at the start of an axiom; inside a formula use `forall`")
-        # With no name after it, a declaring word is itself read as a name.
-        declaring = len(self.before) == 1 and self.before[0].text in _OPENING_WORDS
-        needs_name = "NAME" in self.expected and not {"NOT", "_COLON"} & self.expected
-        if (
-            wrong.type != "NAME"
-            and wrong.text.isalpha()
-            and wrong.text.isascii()
-            and (needs_name or declaring)
-        ):
-            if "MINUS" in self.expected and "TRUE" in self.expected:
-                return None
+        if wrong.type == "NAME" or not (wrong.text.isalpha() and wrong.text.isascii()):
+            return None
+        if "TRUE" in self.expected:
+            meant_as_name = wrong.source.text.startswith(("(", ")", ","), wrong.end)
+        else:  # with no name after it, a declaring word is itself read as a name
+            meant_as_name = "NAME" in self.expected or [t.text in _OPENING_WORDS for t in self.before] == [
+                True
+            ]
+        if meant_as_name:
             advice = f"to use it as a name, put it between backticks: `{wrong.text}`"
             return Diagnostic(f"`{wrong.text}` is a reserved word", wrong.span, advice)
         return None
@@ -243,7 +261,7 @@ class _Mistake:
                 )
             comment = wrong.text in ("/", "%") and not self.before
             return self.found("a comment starts with `#`" if comment else None, "a formula or a term")
-        if "IMPLIES" in expected:
+        if "IMPLIES" in expected or (END in expected and not self.declares()):
             if wrong.type == "_COMMA":
                 return self.found("join formulas with `&`", "an operator")
             if wrong.type == "_WHERE":
@@ -251,5 +269,8 @@ class _Mistake:
             return self.found(None, "an operator")
         if wrong.type in BINARY and self.before and starts_line(self.before[-1], wrong):
             return self.found("a line that starts with an operator continues the statement above it")
+        advice = f"write {_FORM_OF_DECLARATION[self.before[0].text]}" if self.declares() else None
         wanted = [description for terminal, description in _DESCRIPTIONS.items() if terminal in expected]
-        return self.found(None, " or ".join(wanted) if 0 < len(wanted) <= 3 else None)
+        return self.found(
+            advice, " or ".join(wanted) if 0 < len(wanted) <= 3 and END not in expected else None
+        )

@@ -81,7 +81,7 @@ class Loops:
             return None
         self._comparisons_left -= total * max(1, condition.comparisons)
         if self._comparisons_left < 0:
-            message = f"this goes past the limit of {MAX_LOOP_COMPARISONS:,} comparisons to choose axioms after `for`"
+            message = f"this goes past the limit of {MAX_LOOP_COMPARISONS:,} comparisons in `for ... where`"
             raise Refusal(message, loop.span, "list the wanted combinations in a set of tuples")
         positions = list(islice(filter(passes, candidates), axioms_left + 1))
         if len(positions) > axioms_left:

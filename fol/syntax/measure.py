@@ -22,6 +22,9 @@ class Extent(NamedTuple):
 
 LEAF = Extent(1, 0)
 
+# Plain arguments and bound names are part of their atom or quantifier, unless there are very many.
+_NAMES_PER_NODE = 16
+
 # The argument of each parameter, and the name that each name of a `for` stands for.
 Known = Mapping[str, Extent | str]
 
@@ -35,6 +38,11 @@ def _above(parts: list[Extent], nodes: int = 1, levels: int = 1) -> Extent:
         if part.expansions > expansions:
             expansions = part.expansions
     return Extent(nodes, depth + levels, expansions)
+
+
+def _atom(arguments: list[Extent]) -> Extent:
+    nested = [argument for argument in arguments if argument != LEAF]
+    return _above(nested, nodes=1 + len(arguments) // _NAMES_PER_NODE, levels=1 if nested else 0)
 
 
 class Measurer:
@@ -72,7 +80,10 @@ class Measurer:
         if isinstance(node, tree.Call) and node.name.text in COUNTING:
             return self._count(node, known)
         if isinstance(node, tree.Quantifier):
-            known = {**known, **{name.text: LEAF for name in tree.bound_names(node.binders)}}
+            bound = tree.bound_names(node.binders)
+            listed = sum(len(b.range.elements) for b in node.binders if isinstance(b.range, tree.Listing))
+            parts = self._inside(tree.children(node), {**known, **{name.text: LEAF for name in bound}})
+            return _above(parts, nodes=1 + (len(bound) + listed) // _NAMES_PER_NODE)
         return _above(self._inside(tree.children(node), known))
 
     def _inside(self, nodes: tuple[tree.Expression, ...], known: Known) -> list[Extent]:
@@ -91,7 +102,7 @@ class Measurer:
     def _apply(self, name: str | None, arguments: list[Extent], span: Span) -> Extent:
         scope = self.scope
         if name is None or name in scope.faulty or not (name in scope.definitions or name in scope.sets):
-            return _above(arguments, levels=arguments.count(LEAF) != len(arguments))
+            return _atom(arguments)
         if name in self._active:
             cycle = " uses ".join(f"`{step}`" for step in [*self._active[self._active.index(name) :], name])
             self.report.error(f"`{name}` is defined by itself", span, f"{cycle}; there is no recursion")
@@ -104,7 +115,7 @@ class Measurer:
             inner = self._expand(name, arguments, span)
             self._active.pop()
             # The call and its arguments are work even if the body drops them.
-            nodes = max(inner.nodes + 1, _above(arguments).nodes)
+            nodes = max(inner.nodes + 1, _atom(arguments).nodes)
             self._measured[key] = self._checked(Extent(nodes, inner.depth, inner.expansions + 1))
         return self._measured[key]
 

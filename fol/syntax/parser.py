@@ -90,8 +90,8 @@ class Parser:
             self.report.error(f"no axiom follows `{last.name}`", last.span, "only axioms take annotations")
 
     def _parse(self, rule: str, first: Token, rest: Iterator[Token]) -> Any:
-        state = lark_parser().parse_interactive(start=rule).parser_state
-        feed, stack = state.feed_token, state.state_stack
+        parser = lark_parser().parse_interactive(start=rule)
+        feed, stack = parser.parser_state.feed_token, parser.parser_state.state_stack
         token = first
         try:
             # Lark reads nothing but the type of a token, so ours can stand in for its own.
@@ -102,9 +102,9 @@ class Parser:
                 if len(stack) > _MAX_STACK:
                     raise too_deep(token.span)
             return feed(cast(LarkToken, token), True)
-        except UnexpectedToken as error:
+        except UnexpectedToken:
             before = self._tokens_between(first, token)
-            found = explain(before, token, error.expected)
+            found = explain(before, token, parser.accepts())  # type: ignore[no-untyped-call]
         except SourceError as error:
             before = self._tokens_between(first, token)
             found = error.diagnostics[0]

@@ -65,9 +65,5 @@ def _in_order(diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
     return tuple(sorted(diagnostics, key=lambda found: (found.span.source.name, found.span.start)))
 
 
-def place(span: Span) -> str:
-    return f"{span.source.name}:{span.line}:{span.column}"
-
-
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"

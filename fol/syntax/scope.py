@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from fol.errors import Span
 from fol.syntax import core, tree
 from fol.syntax.knowledge import Role, Symbol
-from fol.syntax.report import Report, counted, place
+from fol.syntax.report import Report, counted
 
 THING = "Thing"
 COUNTING = ("at_most_one", "exactly_one")
@@ -41,8 +41,8 @@ class Scope:
 
     def origin(self, name: str) -> str:
         if name in self.declared:
-            return f"it is declared at {place(self.declared[name])}"
-        return f"it is first used at {place(self.symbols[name].span)}"
+            return f"it is declared at {self.declared[name]}"
+        return f"it is first used at {self.symbols[name].span}"
 
     def is_family(self, name: str) -> bool:
         return name in self.symbols and self.symbols[name].role == "family"
@@ -86,7 +86,10 @@ class Symbols:
     def wrong_role(self, name: str, role: str, span: Span) -> None:
         if name not in self.scope.faulty:
             message = f"`{name}` is {self.scope.describe(name)}, but stands here as {with_article(role)}"
-            self.report.error(message, span, self.scope.origin(name))
+            advice = self.scope.origin(name)
+            if role == "domain" and self.scope.describe(name) == "a relation":
+                advice = f"range over its tuples with a guard: `forall x, y where {name}(x, y): ...`"
+            self.report.error(message, span, advice)
 
     def _change_role(self, symbol: Symbol, role: Role, span: Span) -> Symbol | None:
         name = symbol.name

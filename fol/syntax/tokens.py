@@ -57,7 +57,7 @@ def _lexeme() -> re.Pattern[str]:
     patterns = dict(terminals())
     space = patterns.pop("SPACE")
     # `@weights` is one unknown word, not `@weight` and a name.
-    return re.compile(rf"(?>{space})?+(@\w*|{'|'.join(patterns.values())}|.|\Z)")
+    return re.compile(rf"(?:{space})?(@\w*|{'|'.join(patterns.values())}|.|\Z)")
 
 
 @cache
@@ -80,7 +80,7 @@ def classify(text: str) -> tuple[str, str]:
     if kind != "NAME":
         return kind, text
     if text[0] == "`":
-        return kind, text[1:-1].replace("``", "`")
+        return (UNKNOWN, text) if text == "``" else (kind, text[1:-1].replace("``", "`"))
     return (kind, normalize("NFKC", text)) if text.isidentifier() else (UNKNOWN, text)
 
 

@@ -200,4 +200,6 @@ def free_names(node: Expression) -> set[str]:
         names.add(node.name.text)
     elif isinstance(node, Quantifier):
         names.difference_update(name.text for name in bound_names(node.binders))
+        if node.aggregator and node.aggregator.parameter:
+            names |= free_names(node.aggregator.parameter)
     return names

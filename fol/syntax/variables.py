@@ -7,12 +7,12 @@ from typing import TypeVar
 
 from fol.errors import Span
 from fol.syntax import core, tree
-from fol.syntax.report import place
-from fol.syntax.scope import THING, Symbols
+from fol.syntax.scope import THING, Element, Symbols
 from fol.syntax.sets import SetEvaluator, span_of, written
 from fol.syntax.unparse import quote
 
 Result = TypeVar("Result")
+Rows = tuple[int, ...] | None
 
 
 @dataclass(slots=True)
@@ -69,6 +69,7 @@ class Variables:
         self.report = symbols.report
         self.frame = Frame({})
         self.in_scope: dict[str, _Slot] = {}  # by the names of the checked form
+        self._set_ranges: dict[str, tuple[str | None, Rows]] = {}
         self._guesses: dict[str, str] = {}
         self._guessed: list[_Slot] = []
         self._answers: Iterator[str] = iter(())
@@ -90,7 +91,7 @@ class Variables:
                 if isinstance(pattern, tree.Name):
                     self._bind_variable(opened, pattern, domain, among, binder.range or pattern)
                 else:
-                    self._bind_columns(opened, pattern, binder, domain or THING)
+                    self._bind_columns(opened, pattern, binder, domain or THING, among)
         self.frame.bindings = opened.outer | opened.bindings
         return opened
 
@@ -104,9 +105,7 @@ class Variables:
                 self.symbols.use(domain, "domain", 0, slot.span)
         for name, binding in opened.bindings.items():
             if not binding.used and not name.startswith("_"):
-                near = self.report.suggest(name, self.frame.constants)
-                advice = near and near.replace("did you mean", "is it misspelt as")
-                advice = advice or "remove it, or start its name with `_`"
+                advice = "remove it, or start its name with `_`"
                 self.report.warn(f"the variable `{name}` is never used", binding.name.span, advice)
 
     def require(self, term: core.Term, domain: str, taker: str, span: Span) -> None:
@@ -123,7 +122,7 @@ class Variables:
             message = (
                 f"`{taker}` takes a member of `{domain}` here, but `{slot.name}` ranges over `{slot.domain}`"
             )
-            self.report.error(message, span, f"it gets that domain at {place(slot.reason)}")
+            self.report.error(message, span, f"it gets that domain at {slot.reason}")
         elif isinstance(term, core.Individual) and term.domain != domain:
             name = self.scope.symbols[term.domain].members[term.row]
             message = f"`{taker}` takes a member of `{domain}` here, but `{name}` belongs to `{term.domain}`"
@@ -134,8 +133,8 @@ class Variables:
         for name, span in frame.constants.items():
             if name in frame.variables:
                 advice = (
-                    f"`{name}` is bound at {place(frame.variables[name])}, but that quantifier does not reach here; "
-                    "its body ends at a closing bracket, or without a colon after one atom"
+                    f"`{name}` is bound at {frame.variables[name]}, but that quantifier ends before here: "
+                    "a closing bracket ends its body, and with no colon the body is one atom"
                 )
                 self.report.error(f"the variable `{name}` is used outside its quantifier", span, advice)
 
@@ -144,7 +143,7 @@ class Variables:
         opened: Opened,
         name: tree.Name,
         domain: str | None,
-        among: tuple[int, ...] | None,
+        among: Rows,
         why: tree.Node,
     ) -> None:
         guess = domain or next(self._answers, None) or self._guesses.get(name.text, THING)
@@ -157,7 +156,7 @@ class Variables:
         self._bind(opened, name, variable)
 
     def _bind_columns(
-        self, opened: Opened, pattern: tree.NameTuple, binder: tree.Binder, domain: str
+        self, opened: Opened, pattern: tree.NameTuple, binder: tree.Binder, domain: str, among: Rows
     ) -> None:
         symbol = self.scope.symbols.get(domain)
         if binder.range is None:
@@ -167,7 +166,6 @@ class Variables:
         slot = _Slot(core.Variable("", domain), str(pattern), pattern.span, domain, pattern.span)
         columns = [self._enter(opened, self._unused_name(name.text), slot) for name in pattern.names]
         whole = f"({', '.join(map(quote, columns))})"
-        among = self._range(binder.range)[1] if binder.range else None
         slot.variable = core.Variable(self._enter(opened, whole, slot), domain, among, len(columns))
         opened.slots.append(slot)
         for position, name in enumerate(pattern.names):
@@ -191,7 +189,7 @@ class Variables:
         numbered = (f"{name}_{number}" for number in count(1))
         return next(new for new in numbered if new not in self.in_scope and new not in self.scope.written)
 
-    def _range(self, node: tree.Expression) -> tuple[str | None, tuple[int, ...] | None]:
+    def _range(self, node: tree.Expression) -> tuple[str | None, Rows]:
         """The domain after `in`, and the rows if it is a set. An empty set leaves the domain open."""
         scope = self.scope
         if isinstance(node, tree.Name):
@@ -201,9 +199,13 @@ class Variables:
             if name not in scope.sets:
                 known = scope.is_family(name) or self.symbols.use(name, "domain", 0, node.span)
                 return (name if known else None), None
-            elements = scope.sets[name]
-        else:
-            elements = self.sets.evaluate(node) or ()
+            if name not in self._set_ranges:
+                self._set_ranges[name] = self._rows(scope.sets[name], node)
+            return self._set_ranges[name]
+        return self._rows(self.sets.evaluate(node) or (), node)
+
+    def _rows(self, elements: tuple[Element, ...], node: tree.Expression) -> tuple[str | None, Rows]:
+        scope = self.scope
         domain, rows = None, []
         for element in map(written, elements):
             member = scope.members.get(element)

@@ -1,0 +1,5 @@
+import sys
+
+from fol.cli import main
+
+sys.exit(main())
