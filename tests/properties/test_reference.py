@@ -82,7 +82,7 @@ def test_terms_labels_and_queries():
         ("A | ~B", {"logic": "lukasiewicz"}, True, False),
         ("A -> B", {"implies": "goguen"}, True, False),
         ("A -> B", {"implies": "godel"}, False, False),
-        ("A & ~A", {"logic": "lukasiewicz", "sat": "gmean"}, False, False),
+        ("A & ~A\nB", {"logic": "lukasiewicz", "sat": "gmean"}, False, False),
         ("A & A & A", {"logic": "lukasiewicz", "sat": "gmean"}, True, True),
     ],
 )
@@ -97,7 +97,7 @@ def test_a_truth_out_of_range_is_refused():
 
 
 def test_enhancement_adds_the_moves_of_all_instances():
-    source = "@weight(2) forall x, y where E(x, y): P(x) & M(y) -> P(y)"
+    source = "relation M(_)\n@weight(2) forall x, y where E(x, y): P(x) & M(y) -> P(y)"
     bindings = {"P": table([math.log(3), 0]), "E": [(0, 1), (1, 1), (1, 0)], "M": [(1,)]}
     # On the loop the two moves cancel, and M drops the last edge.
     assert enhance(source, bindings)["P"].tolist() == pytest.approx([math.log(3) - 0.5, 1.5])
