@@ -1,0 +1,178 @@
+"""Lowering formulas to truths or to falsities, whichever is wanted, so that 1 - v is never rounded twice.
+
+`negated` says that an odd number of `~` stand above a formula, and `falsity` that the number wanted is the
+falsity of that negation. Together they decide which side is computed; `falsity` alone says that a result near
+0 is only ever subtracted from 1 again, and needs no relative accuracy.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+import torch
+
+from fol.compiler import build
+from fol.compiler.aggregation import Aggregation, opposite
+from fol.compiler.atoms import Atoms
+from fol.compiler.bindings import UNBOUND
+from fol.compiler.build import op, pointwise
+from fol.compiler.inputs import Inputs
+from fol.compiler.ir import Node
+from fol.compiler.options import Rule, Semantics
+from fol.compiler.passes.contract_products import factors
+from fol.compiler.passes.join_guards import Joiner
+from fol.compiler.scope import Scope
+from fol.compiler.templates import Choice, Fold
+from fol.compiler.terms import Terms
+from fol.compiler.usage import SIMILAR
+from fol.runtime import activations, logics, logs, terms
+from fol.runtime.aggregators import Mean
+from fol.runtime.logics import Connective, Logic
+from fol.runtime.subjects import Subject
+from fol.syntax import core
+from fol.syntax.core import Formula
+
+
+class Formulas:
+    def __init__(self, inputs: Inputs, semantics: Semantics) -> None:
+        self.inputs, self.semantics, self.in_log = inputs, semantics, semantics.in_log
+        self.terms = Terms(inputs)
+        self.atoms = Atoms(self.terms, self._activate, lambda falsity: logs.crisp(falsity, self.in_log))
+        self.joiner = Joiner(self.terms, "join" in semantics.passes)
+        self.draws: dict[int, int] = {}  # id of a quantifier -> its @sample
+
+    def lower(self, formula: Formula, scope: Scope, negated: bool = False, falsity: bool = False) -> Node:
+        key = (id(formula), negated, falsity)
+        if key not in scope.memo:
+            scope.memo[key] = (self._lower(formula, scope, negated, falsity), formula)
+        return build.node_of(scope.memo[key][0])
+
+    def enter(self, node: core.Quantifier | Fold, scope: Scope) -> Scope:
+        """The scope of a quantifier's body."""
+        key = ("scope", id(node))
+        if key not in scope.memo:
+            inner = scope.nested()
+            if isinstance(node, Fold):
+                inner = self.terms.bind(inner, node.counter)
+            else:
+                inner = reduce(self.terms.bind, node.variables, inner)
+                inner = inner if node.guard is None else self.joiner.guard(inner, node.guard)
+                if id(node) in self.draws:
+                    inner = self.joiner.sample(inner, self.draws[id(node)])
+                if inner.parents and not self._rule(node).reducer.decomposable:
+                    inner = self.joiner.merge(inner, inner.own_axes)
+            scope.memo[key] = (inner, node)
+        found: Scope = scope.memo[key][0]
+        return found
+
+    def _lower(self, formula: Formula, scope: Scope, negated: bool, falsity: bool) -> Node:
+        flipped = negated != falsity
+        logic = self.semantics.logic
+        match formula:
+            case core.Not(operand):
+                return self.lower(operand, scope, not negated, falsity)
+            case Choice():
+                return self.atoms.choice(formula, scope, flipped)
+            case core.Atom(name) if self.inputs.symbols[name].role != "relation":
+                return self.atoms.atom(formula, scope, flipped)
+            case core.Atom() | core.Comparison() | core.Truth():
+                holds = self.terms.crisp(formula, scope)
+                holds = build.at_source(torch.logical_not, holds) if flipped else holds
+                number = build.at_source(torch.Tensor.to, holds, self.atoms.like)
+                return build.at_source(logs.to_log, number) if self.in_log else number
+            case core.Similar(left, right):
+                return self._similar(left, right, scope, flipped)
+            case core.Detach(operand):
+                return pointwise(torch.detach, self.lower(operand, scope, negated, falsity))
+            case core.Quantifier() | Fold():
+                return self._quantifier(formula, scope, negated, falsity)
+            case core.Iff(left, right):
+                return self.lower(
+                    core.And((core.Implies(left, right), core.Implies(right, left))), scope, negated, falsity
+                )
+            case core.Implies(premise, conclusion):
+                implication = self.semantics.implication
+                if isinstance(implication, Logic) and (not flipped or "de_morgan" in implication.laws):
+                    sides = [
+                        self.lower(premise, scope, not negated, falsity),
+                        self.lower(conclusion, scope, negated, falsity),
+                    ]
+                    return self._chain(implication, flipped, sides)
+                if not flipped and not isinstance(implication, Logic):
+                    return self._connect(
+                        implication, self.lower(premise, scope), self.lower(conclusion, scope)
+                    )
+            case core.And(operands) | core.Or(operands) if not flipped or "de_morgan" in logic.laws:
+                nodes = [self.lower(operand, scope, negated, falsity) for operand in operands]
+                return self._chain(logic, isinstance(formula, core.And) != flipped, nodes)
+        return opposite(self.lower(formula, scope), self.in_log)
+
+    def _quantifier(self, node: core.Quantifier | Fold, scope: Scope, negated: bool, falsity: bool) -> Node:
+        rule, inner = self._rule(node), self.enter(node, scope)
+
+        def body(of_falsities: bool) -> Node:
+            return self.lower(node.body, inner, negated, of_falsities != negated)
+
+        # The plain mean is its own dual, so it may take the side on which the body is a product.
+        if isinstance(rule.reducer, Mean) and rule.p == 1 and "contract" in self.semantics.passes:
+            sides = [len(factors(body(dual), self.in_log)) for dual in (rule.dual, not rule.dual)]
+            rule = rule._replace(dual=rule.dual != (sides[1] > sides[0]))
+        universal = node.conjunctive if isinstance(node, Fold) else node.kind == "forall"
+        sharded = isinstance(node, core.Quantifier) and self._is_sharded(node, scope)
+        aggregation = Aggregation(inner, rule, self.inputs.scalar(rule.p), universal, sharded)
+        return aggregation.result(body, negated != falsity, precise=not falsity)
+
+    def _is_sharded(self, node: core.Quantifier, scope: Scope) -> bool:
+        is_outermost = not any(isinstance(key, str) for key in scope.indexes)
+        return (
+            self.inputs.setting.distributed
+            and is_outermost
+            and any(variable.domain in self.semantics.sharded for variable in node.variables)
+        )
+
+    def _rule(self, node: core.Quantifier | Fold) -> Rule:
+        if isinstance(node, Fold):
+            return self.semantics.chain_rules[node.conjunctive]
+        if node.aggregator is not None:
+            return self.semantics.rule(node.aggregator)
+        return self.semantics.forall if node.kind == "forall" else self.semantics.exists
+
+    def _chain(self, logic: Logic, conjunctive: bool, nodes: Sequence[Node]) -> Node:
+        if {"commutative", "associative"} <= logic.laws:
+            # The narrow operands first, so that the fewest steps have the full size.
+            nodes = sorted(nodes, key=lambda node: (len(node.axes), [axis.order for axis in node.axes]))
+        if {"additive", "de_morgan"} <= logic.laws and not self.in_log:
+            first = build.at_source(torch.sub, nodes[0], len(nodes) - 1) if conjunctive else nodes[0]
+            total = reduce(lambda a, b: pointwise(torch.add, a, b), nodes[1:], first)
+            return pointwise(logics.at_least_zero if conjunctive else logics.at_most_one, total)
+        connective = logic.conjunction if conjunctive else logic.disjunction
+        if conjunctive and "multiplicative" in logic.laws:
+            connective = torch.mul
+        return reduce(lambda a, b: self._connect(connective, a, b), nodes)
+
+    def _connect(self, connective: Connective, a: Node, b: Node) -> Node:
+        if connective in logics.LOG_FORMS:
+            return pointwise(logics.LOG_FORMS[connective] if self.in_log else connective, a, b)
+        if self.in_log:
+            return pointwise(logics.through_linear, a, b, connective)
+        return pointwise(operator.call, connective, a, b)
+
+    def _similar(self, left: core.Term, right: core.Term, scope: Scope, flipped: bool) -> Node:
+        if self.inputs.kind(SIMILAR) != UNBOUND:
+            return self.atoms.atom(core.Atom(SIMILAR, (left, right)), scope, flipped)
+        a, b = self.terms.pair(left, right, scope, shielded=True)
+        logarithm = pointwise(
+            terms.negative_distance, a, b, self.inputs.float_type, self.inputs.subject(SIMILAR), terms=2
+        )
+        steps: dict[tuple[bool, bool], Callable[..., torch.Tensor]] = {
+            (False, False): torch.exp,
+            (False, True): terms.one_minus_exp,
+            (True, True): logs.log_complement,
+        }
+        step = steps.get((self.in_log, flipped))
+        return logarithm if step is None else pointwise(step, logarithm)
+
+    def _activate(self, source: Node, subject: Subject, falsity: bool) -> Node:
+        for step in activations.STEPS[subject.activation, self.in_log, falsity]:
+            source = op(step, source, axes=source.axes)
+        return source

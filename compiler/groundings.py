@@ -1,0 +1,76 @@
+"""The bindings that belong to a theory, held so that torch finds their parameters and buffers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+import numpy
+from torch import Tensor, nn
+
+from fol.compiler.bindings import as_tensors
+from fol.runtime.indexing import items, rebuild
+from fol.runtime.markers import Logits, Tuples
+
+
+@dataclass(frozen=True)
+class _Held:
+    """Stands for an attribute, which `.to()` and `load_state_dict` may replace."""
+
+    key: str
+
+
+class Groundings(nn.Module):
+    """The key of a symbol is `g_` and its percent-encoded name, which no attribute of a module can clash with.
+
+    The parts of a record follow after `/`. These keys are part of the stored format of a `state_dict`.
+    """
+
+    def __init__(self, bindings: Mapping[str, Any]) -> None:
+        super().__init__()
+        self._layout = {name: self._hold(value, f"g_{_encode(name)}") for name, value in bindings.items()}
+
+    def current(self) -> dict[str, Any]:
+        return {name: self._fetch(held) for name, held in self._layout.items()}
+
+    def _hold(self, value: Any, key: str) -> Any:
+        if isinstance(value, Logits):
+            return Logits(self._hold(value.grounding, key), value.softmax)
+        if isinstance(value, Tuples):
+            return Tuples(self._hold(value.index, key))
+        if isinstance(value, nn.Module | nn.Parameter):
+            setattr(self, key, value)
+            return _Held(key)
+        if isinstance(value, Tensor | numpy.ndarray):
+            self.register_buffer(key, as_tensors(value))
+            return _Held(key)
+        if isinstance(owner := getattr(value, "__self__", None), nn.Module):
+            self.add_module(key, owner)
+        elif isinstance(value, Mapping | tuple | list) and as_tensors(value) is not None:
+            names = value.keys() if isinstance(value, Mapping) else range(len(value))
+            parts = [
+                self._hold(part, f"{key}/{_encode(name)}")
+                for name, part in zip(names, items(value), strict=True)
+            ]
+            return _Record(rebuild(value, parts))
+        return value
+
+    def _fetch(self, held: Any) -> Any:
+        if isinstance(held, _Held):
+            return getattr(self, held.key)
+        if isinstance(held, Logits):
+            return Logits(self._fetch(held.grounding), held.softmax)
+        if isinstance(held, Tuples):
+            return Tuples(self._fetch(held.index))
+        if isinstance(held, _Record):
+            return rebuild(held.parts, [self._fetch(part) for part in items(held.parts)])
+        return held
+
+
+@dataclass(frozen=True)
+class _Record:
+    parts: Any
+
+
+def _encode(name: object) -> str:
+    return quote(str(name), safe="").replace(".", "%2E")

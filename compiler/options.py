@@ -1,0 +1,128 @@
+"""The options of `fol.compile`, checked, and the operators that they stand for."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+from fol.errors import OptionError, did_you_mean
+from fol.runtime.aggregators import Aggregator, Custom, Extreme, Mean, Product, Reducer, Sum
+from fol.runtime.costs import Limits
+from fol.runtime.logics import GODEL, IMPLICATIONS, PRODUCT, Connective, Logic, find_logic
+from fol.syntax import parse_aggregator
+from fol.syntax.core import AggregatorSpec
+
+PASSES = ("flatten", "roll", "batch", "join", "share", "contract", "tile")
+# These two keep promises: one call for each tuple, and the memory budget.
+UNOPTIMIZED = frozenset({"share", "tile"})
+
+
+@dataclass(frozen=True)
+class Options:
+    logic: str | Logic = "product"
+    implies: str | Connective | None = None
+    forall: str | Aggregator = "pmean_error(2)"
+    exists: str | Aggregator = "pmean(2)"
+    sat: str | Aggregator = "pmean_error(2)"
+    space: str = "linear"
+    optimize: bool | Collection[str] = True
+    validate: bool = True
+    memory_budget: int = 1 << 28
+    max_instances: int = 10**11
+    sharded: Collection[str] = ()
+
+
+def read_options(given: dict[str, Any]) -> Options:
+    names = [field.name for field in fields(Options)]
+    for name in given:
+        if name not in names:
+            hint = did_you_mean(name, names) or "groundings go in a dict, as the second argument"
+            raise OptionError(f"unknown option `{name}`; the options are {', '.join(names)} ({hint})")
+    return Options(**given)
+
+
+class Rule(NamedTuple):
+    """An aggregator: the reducer of the truths, or if `dual`, 1 minus the reducer of the falsities."""
+
+    reducer: Reducer
+    dual: bool = False
+    p: float | str = 1.0
+
+
+class Semantics:
+    def __init__(self, options: Options) -> None:
+        self.in_log = _one_of("space", options.space, ("linear", "log")) == "log"
+        self.logic = options.logic if isinstance(options.logic, Logic) else find_logic(str(options.logic))
+        if self.in_log and self.logic not in (PRODUCT, GODEL):
+            raise OptionError(f'space="log" needs the logic product or godel, not {self.logic}')
+        self.implication: Logic | Connective = self.logic.implication or self.logic
+        if callable(options.implies):
+            self.implication = options.implies
+        elif options.implies is not None:
+            self.implication = IMPLICATIONS[_one_of("implies", options.implies, IMPLICATIONS)]
+        self.forall, self.exists, self.sat = (
+            self._option(name, options) for name in ("forall", "exists", "sat")
+        )
+        self.exponents = [rule.p for rule in (self.forall, self.exists, self.sat) if isinstance(rule.p, str)]
+        self.chain_rules = self._chain_rules()
+        self.passes = _passes(options.optimize)
+        _one_of("validate", options.validate, (True, False))
+        self.limits = Limits(_positive("memory_budget", options), _positive("max_instances", options))
+        if isinstance(options.sharded, str):
+            raise OptionError(f"sharded takes a list of domains, as in sharded=[{options.sharded!r}]")
+        self.sharded = frozenset(options.sharded)
+
+    def rule(self, spec: AggregatorSpec) -> Rule:
+        if spec.exponent is not None:
+            p = spec.exponent if isinstance(spec.exponent, str) else float(spec.exponent)
+            return Rule(Mean(self.in_log), spec.name == "pmean_error", p)
+        if spec.name in ("min", "max"):
+            return Rule(Extreme(self.in_log, largest=spec.name == "max"))
+        return (
+            Rule(Sum(self.in_log))
+            if spec.name == "sum"
+            else Rule(Product(self.in_log), spec.name == "prob_sum")
+        )
+
+    def _chain_rules(self) -> tuple[Rule, ...]:
+        """The aggregators that equal a chain of `|` and one of `&`, if the logic's laws give them."""
+        laws = self.logic.laws
+        if not {"commutative", "associative", "de_morgan"} <= laws:
+            return ()
+        if "multiplicative" in laws:
+            return Rule(Product(self.in_log), dual=True), Rule(Product(self.in_log))
+        if "additive" in laws:
+            return Rule(Sum(self.in_log)), Rule(Sum(self.in_log), dual=True)
+        if {"idempotent", "monotone", "identity"} <= laws:  # only max and min have all these
+            return Rule(Extreme(self.in_log, largest=True)), Rule(Extreme(self.in_log, largest=False))
+        return ()
+
+    def _option(self, name: str, options: Options) -> Rule:
+        value = getattr(options, name)
+        if isinstance(value, Aggregator):
+            return Rule(Custom(self.in_log, value))
+        if not isinstance(value, str):
+            raise OptionError(f'{name} takes a name such as "pmean(2)", or a fol.Aggregator; got {value!r}')
+        return self.rule(parse_aggregator(value))
+
+
+def _one_of(name: str, value: Any, allowed: Collection[Any]) -> Any:
+    if value not in list(allowed):
+        raise OptionError(f"{name} must be one of {', '.join(map(str, allowed))}; got {value!r}")
+    return value
+
+
+def _positive(name: str, options: Options) -> int:
+    value = getattr(options, name)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 1:
+        raise OptionError(f"{name} must be a number, at least 1; got {value!r}")
+    return int(min(value, 1 << 62))
+
+
+def _passes(optimize: bool | Collection[str]) -> frozenset[str]:
+    if isinstance(optimize, bool):
+        return frozenset(PASSES) if optimize else UNOPTIMIZED
+    if isinstance(optimize, str) or not isinstance(optimize, Collection):
+        raise OptionError(
+            f"optimize must be True, False or a set out of {', '.join(PASSES)}; got {optimize!r}"
+        )
+    return frozenset(_one_of("a pass in optimize", name, PASSES) for name in optimize)

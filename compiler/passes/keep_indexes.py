@@ -1,0 +1,74 @@
+"""Keep: joins and indexes that depend on sizes and relations alone are kept until those change.
+
+    match(E, E), distinct(E[0])    become    memo(E) -> both
+
+There is one memo for each set of sizes and relations, so a new batch size does not redo a large graph's joins.
+"""
+
+from collections.abc import Sequence
+
+import torch
+
+from fol.compiler.build import item, op
+from fol.compiler.emit import Function
+from fol.compiler.ir import (
+    Gather,
+    Input,
+    Iota,
+    Lazy,
+    Map,
+    Node,
+    Op,
+    Ravel,
+    Run,
+    eager,
+    frontier,
+    rewrite,
+    walk,
+)
+from fol.runtime.memo import Memo
+
+Sources = frozenset[Node]
+
+
+def sources(node: Node, known: dict[Node, Sources | None]) -> Sources | None:
+    """The sizes and relations that decide a node, or None if more does."""
+    for step in walk([node], lambda step: step not in known):
+        if step in known:
+            continue
+        if isinstance(step, Op) and step.stable:
+            known[step] = frozenset([step])
+        elif isinstance(step, Input | Lazy) or (isinstance(step, Op) and step.random):
+            known[step] = None
+        else:
+            parts = [known[child] for child in step.inputs]
+            known[step] = None if None in parts else frozenset().union(*filter(None, parts))
+    return known[node]
+
+
+def keep_indexes(roots: Sequence[Node], device: torch.device) -> list[Node]:
+    known: dict[Node, Sources | None] = {}
+    kept: dict[Node, Sources] = {}
+    stable = set()
+    for node in eager(roots):
+        if isinstance(node, Op) and node.stable:
+            stable.add(node)
+        elif (
+            isinstance(node, Op | Map | Gather | Iota | Ravel | Run)
+            and (found := sources(node, known)) is not None
+        ):
+            kept[node] = found
+    wanted = dict.fromkeys(frontier(roots, lambda node: node not in kept))
+    memos = []
+    for group in sorted(dict.fromkeys(kept.values()), key=len, reverse=True):
+        results = [node for node in wanted if kept[node] == group]
+        parameters = frontier(results, lambda node: kept.get(node, group) == group and node not in stable)  # noqa: B023
+        wanted |= dict.fromkeys(node for node in parameters if node in kept)
+        memos.append((parameters, results))
+    done: dict[Node, Node] = {}
+    for parameters, results in reversed(memos):
+        memo = op(
+            Memo.run, Memo(Function("indexes", parameters, results, device)), *rewrite(parameters, done=done)
+        )
+        done |= {node: item(memo, at, node.axes) for at, node in enumerate(results)}
+    return rewrite(roots, done=done)

@@ -1,0 +1,61 @@
+"""The pipeline, in order.
+
+checked axioms -> flatten, roll, batch                    once, in `prepare`
+               -> lower, with join                        for each combination of binding kinds
+               -> share, place, tile with contract, keep  in `finish`
+               -> emit
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from fol.compiler.atoms import Atoms
+from fol.compiler.build import op, pack
+from fol.compiler.emit import Function
+from fol.compiler.ir import Node, rewrite
+from fol.compiler.options import PASSES as PASSES
+from fol.compiler.options import Semantics
+from fol.compiler.passes.batch_axioms import Batch, batch_axioms
+from fol.compiler.passes.cut_kernels import cut_kernels
+from fol.compiler.passes.flatten_connectives import flatten_connectives
+from fol.compiler.passes.keep_indexes import keep_indexes
+from fol.compiler.passes.place_takes import place_takes
+from fol.compiler.passes.roll_chains import roll_chains
+from fol.compiler.passes.share_calls import share_calls
+from fol.runtime import quantifiers
+from fol.syntax.core import Formula
+from fol.syntax.knowledge import Axiom, Symbol
+
+
+def simplify(formula: Formula, symbols: Mapping[str, Symbol], semantics: Semantics) -> Formula:
+    if "flatten" in semantics.passes:
+        formula = flatten_connectives(formula, semantics)
+    if "roll" in semantics.passes and semantics.chain_rules:
+        formula = roll_chains(formula, symbols)
+    return formula
+
+
+def prepare(axioms: Sequence[Axiom], symbols: Mapping[str, Symbol], semantics: Semantics) -> list[Batch]:
+    simplified = [
+        Axiom(axiom.name, simplify(axiom.formula, symbols, semantics), axiom.statement) for axiom in axioms
+    ]
+    return batch_axioms(simplified, symbols, "batch" in semantics.passes)
+
+
+@dataclass(frozen=True)
+class Program:
+    function: Function  # of the bindings; its first result is that of the check on the work
+    runs: list[Node]  # the quantifiers, for `explain`
+    results: list[Node]  # before indexes are kept, likewise
+
+
+def finish(results: Sequence[Node], atoms: Atoms, semantics: Semantics) -> Program:
+    inputs = atoms.inputs
+    results = rewrite(results, done=atoms.pending())
+    results = share_calls(results, semantics.limits, "share" in semantics.passes)
+    results = place_takes(results)
+    results, runs = cut_kernels(results, semantics, inputs.device)
+    jobs = pack(pack([run.inputs[0], run.inputs[1], run.inputs[3]]) for run in runs)
+    check = op(quantifiers.check_work, semantics.limits, inputs.device, jobs)
+    roots = keep_indexes([check, *results], inputs.device)
+    return Program(Function("theory", list(inputs.parameters.values()), roots, inputs.device), runs, results)

@@ -1,0 +1,90 @@
+"""Compiling once for each combination of binding kinds, and finding the graph again on each call."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fol.compiler.bindings import UNBOUND, classify
+from fol.compiler.inputs import Inputs, Setting
+from fol.compiler.options import Semantics
+from fol.compiler.pipeline import Program
+from fol.compiler.usage import Usage
+from fol.errors import BindingError, did_you_mean
+from fol.runtime.indexing import tensors
+from fol.syntax.knowledge import Symbol
+from fol.syntax.limits import deep_recursion
+
+CPU = torch.device("cpu")
+
+
+class Programs:
+    def __init__(self, usage: Usage, semantics: Semantics, compile: Callable[[Inputs], Program]) -> None:
+        self.usage, self._semantics, self._compile = usage, semantics, compile
+        self._symbols = [usage.symbols[name] for name in usage.names]
+        self.compiled: dict[Setting, Program] = {}
+        self.traced: list[Program] = []
+
+    def read(self, bindings: Mapping[str, Any]) -> tuple[tuple[str, ...], list[Any], torch.device]:
+        """The kinds and the values of the symbols in use, and the device that the work belongs on."""
+        kinds, values, device = [], [], CPU
+        has_data = False
+        for symbol in self._symbols:
+            kind, value = (
+                classify(bindings[symbol.name], symbol) if symbol.name in bindings else (UNBOUND, None)
+            )
+            kinds.append(kind)
+            values.append(value)
+            if isinstance(value, Tensor) or kind == "data":
+                leaf = value if isinstance(value, Tensor) else tensors(value)[0]
+                has_data = has_data or (leaf.ndim > 0 and symbol.role != "relation")
+                device = device if leaf.is_cpu else leaf.device
+        if not has_data and device == CPU:
+            device = _device_of_modules(values)
+        return tuple(kinds), values, device
+
+    def find(self, setting: Setting) -> Program:
+        program = self.compiled.get(setting)
+        if program is None:
+            with deep_recursion():
+                program = self.compiled[setting] = self._compile(
+                    Inputs(self.usage, setting, self._semantics.limits)
+                )
+        return program
+
+    def run(self, bindings: Mapping[str, Any], *flags: bool) -> tuple[Any, ...]:
+        """`flags` are the last fields of a Setting."""
+        kinds, values, device = self.read(bindings)
+        if torch.compiler.is_compiling():
+            from fol.compiler.traced import traced_function
+
+            function = traced_function(self, kinds, device, flags)
+        else:
+            function = self.find(Setting(kinds, device, *flags)).function
+        results: tuple[Any, ...] = function(*values)
+        return results[1:]
+
+
+def check_names(names: Iterable[str], symbols: Mapping[str, Symbol]) -> None:
+    for name in names:
+        if name not in symbols:
+            owner = next((symbol for symbol in symbols.values() if name in symbol.members), None)
+            if owner is not None:
+                raise BindingError(
+                    f"`{name}` belongs to the {owner.role} `{owner.name}`, which is bound as a whole",
+                    owner.span,
+                )
+            near = did_you_mean(str(name), symbols)
+            raise BindingError(
+                f"there is no symbol `{name}` to bind",
+                help=near or f"the symbols are {', '.join(list(symbols)[:20])}",
+            )
+
+
+def _device_of_modules(values: Iterable[Any]) -> torch.device:
+    for value in values:
+        if isinstance(value, torch.nn.Module):
+            for parameter in value.parameters():
+                return parameter.device
+    return CPU

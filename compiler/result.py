@@ -1,0 +1,75 @@
+"""What a call of a theory gives."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from fol.compiler.options import Rule
+from fol.compiler.tables import Tabular
+from fol.errors import Error, did_you_mean
+from fol.runtime.aggregators import Dual, Exponent
+from fol.runtime.groups import group
+from fol.runtime.logs import finish_log, to_log
+from fol.syntax.knowledge import Axiom
+
+
+class UnknownAxiom(Error, KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class Directory:
+    """Where each axiom, and each `for` statement, is among a result's truths."""
+
+    def __init__(self, axioms: Sequence[Axiom], sat: Rule) -> None:
+        self.names = tuple(axiom.name for axiom in axioms)
+        self.sat = sat
+        self.places: dict[str, int | slice] = {}
+        for place, axiom in enumerate(axioms):
+            self.places[axiom.name] = place
+            if axiom.statement.name != axiom.name:
+                earlier = self.places.get(axiom.statement.name)
+                self.places[axiom.statement.name] = slice(
+                    earlier.start if isinstance(earlier, slice) else place, place + 1
+                )
+
+
+@dataclass(eq=False, repr=False)
+class Result(Tabular):
+    """`sat` and `loss` (1 - sat) are scalars, and `truths` has one entry for each of `names`."""
+
+    truths: Tensor
+    sat: Tensor
+    loss: Tensor
+    _logs: tuple[Tensor, ...]  # in log space, those of the truths and of sat
+    _directory: Directory
+    _exponent: Exponent  # of the sat aggregator
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self._directory.names
+
+    @property
+    def log_sat(self) -> Tensor:
+        return finish_log(self._logs[1] if self._logs else to_log(self.sat))
+
+    def __getitem__(self, name: str) -> Tensor:
+        """An axiom's truth, or for the name of a `for` statement, sat over its axioms."""
+        place = self._directory.places.get(name)
+        if place is None:
+            near = did_you_mean(str(name), self._directory.places)
+            raise UnknownAxiom(f"there is no axiom `{name}`" + (f"; {near}" if near else ""))
+        if isinstance(place, int):
+            return self.truths[place]
+        values, rule = (self._logs[0] if self._logs else self.truths)[place], self._directory.sat
+        reducer = Dual(rule.reducer.in_log, rule.reducer) if rule.dual else rule.reducer
+        result = reducer.reduce(values, group(values, (0,)), self._exponent).squeeze(0)
+        return result.exp() if self._logs else result
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._directory.places
+
+    def table(self) -> tuple[Sequence[str], Iterable[Sequence[str]]]:
+        rows = [*zip(self.names, self.truths.tolist(), strict=True), ("sat", self.sat.item())]
+        return ("axiom", "truth"), [(name, f"{truth:.4f}") for name, truth in rows]

@@ -1,0 +1,100 @@
+"""Where lowering stands: the axes whose combinations are the instances, and each variable's place on them."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import torch
+
+from fol.compiler import build
+from fol.compiler.build import NOTHING, op, pointwise, take
+from fol.compiler.ir import Axes, Axis, Indexes, Node
+from fol.errors import Span
+from fol.runtime import inputs
+from fol.runtime.aggregators import Mean
+from fol.syntax.core import Formula
+
+
+class Mask(NamedTuple):
+    """A part of a guard that leaves the axes as they are, and marks which combinations pass."""
+
+    formula: Formula
+    node: Node
+    depth: int  # of the quantifier that it belongs to
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    span: Span
+    axes: Axes = ()
+    # A variable's rows, a counter's values, or for a relation's atom that is known to hold, its tuples' places.
+    indexes: Mapping[Hashable, Node] = field(default_factory=dict)
+    masks: tuple[Mask, ...] = ()
+    outer: Indexes = field(default_factory=dict)  # each axis around the innermost quantifier, as an index
+    repeats: Node = NOTHING  # how many instances each sampled one stands for
+    depth: int = 0
+    level: int = 0  # axes made so far; as their names, it makes axioms share nodes up to renaming
+    memo: dict[Hashable, Any] = field(default_factory=dict, init=False)
+
+    def nested(self, deeper: bool = True) -> "Scope":
+        outer = {axis: build.iota(axis) for axis in self.axes}
+        return replace(self, outer=outer, repeats=NOTHING, depth=self.depth + deeper)
+
+    def with_axis(self, size: Node, leading: bool = False, listed: bool = False) -> tuple["Scope", Axis]:
+        axis = Axis((int(not leading), self.level), size, listed)
+        return replace(self, axes=(*self.axes, axis), level=self.level + 1), axis
+
+    def with_indexes(self, indexes: Mapping[Any, Node]) -> "Scope":
+        return replace(self, indexes={**self.indexes, **indexes})
+
+    def masked(self, formula: Formula, node: Node, depth: int | None = None) -> "Scope":
+        return replace(self, masks=(*self.masks, Mask(formula, node, self.depth if depth is None else depth)))
+
+    def without_axes(self, pointers: Indexes) -> "Scope":
+        """Those axes now follow from others. The caller lowers the masks again."""
+        return replace(
+            self,
+            axes=tuple(axis for axis in self.axes if axis not in pointers),
+            indexes={key: take(node, pointers) for key, node in self.indexes.items()},
+            outer={axis: take(node, pointers) for axis, node in self.outer.items()},
+            repeats=take(self.repeats, pointers),
+            masks=(),
+        )
+
+    @property
+    def is_guarded(self) -> bool:
+        return bool(self.masks) or any(axis.listed for axis in self.axes)
+
+    @property
+    def own_axes(self) -> Axes:
+        return tuple(axis for axis in self.axes if axis not in self.outer)
+
+    @property
+    def parents(self) -> Indexes:
+        """The outer axes that a list has absorbed."""
+        return {axis: self.outer[axis] for axis in build.ordered(self.outer) if axis not in self.axes}
+
+    @property
+    def own_mask(self) -> Node:
+        return conjunction([mask.node for mask in self.masks if mask.depth == self.depth])
+
+    def needed(self, axes: Axes, device: torch.device) -> Node:
+        """Which combinations of these axes occur in an instance that passes every guard; NOTHING for all."""
+        mask = conjunction([mask.node for mask in self.masks])
+        if others := tuple(axis for axis in mask.axes if axis not in axes):
+            mask = pointwise(torch.gt, self.share(mask, others), 0)
+        lists = [axis for axis in self.axes if axis.listed and axis not in axes]
+        return conjunction([mask, *(op(inputs.has_rows, build.size_of(axis), device) for axis in lists)])
+
+    def share(self, weights: Node, over: Axes) -> Node:
+        """The mean of a mask or of weights."""
+        numbers = pointwise(torch.Tensor.double, weights)
+        return build.reduce(numbers, over, Mean(in_log=False), build.node_of(1.0), 0.0, self.span)
+
+
+def conjunction(conditions: list[Node]) -> Node:
+    result = NOTHING
+    for condition in conditions:
+        if condition is not NOTHING:
+            result = condition if result is NOTHING else pointwise(torch.logical_and, result, condition)
+    return result

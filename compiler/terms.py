@@ -1,0 +1,332 @@
+"""Lowering terms, and the crisp formulas over them."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import torch
+
+from fol.compiler import build
+from fol.compiler.build import NOTHING, ROWS, const, node_of, op, pointwise, take
+from fol.compiler.inputs import Inputs
+from fol.compiler.ir import Axes, Axis, Node, Output, Site, make
+from fol.compiler.scope import Scope, conjunction
+from fol.compiler.templates import Counter, Slot, parts
+from fol.runtime import calls, indexing, inputs, relations, terms
+from fol.runtime.subjects import Subject
+from fol.syntax import core
+from fol.syntax.core import Expression, Formula, Term
+
+INTEGERS = "integers"
+
+
+class Pooled(NamedTuple):
+    """A term as rows of a pool of values, so that equal arguments can be told without reading them."""
+
+    pool: Node | None  # None: the values are the indexes
+    index: Node
+    bound: Node  # the pool's size, or NOTHING
+    origin: Hashable  # equal for terms that draw on one pool
+
+    @property
+    def value(self) -> Node:
+        return self.index if self.pool is None else take(self.pool, {ROWS: self.index})
+
+
+class Terms:
+    def __init__(self, bound: Inputs) -> None:
+        self.inputs = bound
+        self._operations: dict[str, Subject] = {}
+
+    def bind(self, scope: Scope, variable: core.Variable | Counter) -> Scope:
+        if isinstance(variable, Counter):
+            scope, axis = scope.with_axis(node_of(variable.size), leading=True)
+            return scope.with_indexes({variable: build.iota(axis)})
+        size = self.inputs.size(variable.domain) if variable.among is None else node_of(len(variable.among))
+        scope, axis = scope.with_axis(size, leading=self.inputs.symbols[variable.domain].role == "family")
+        rows = build.iota(axis) if variable.among is None else const(variable.among, (axis,))
+        return scope.with_indexes({variable.name: rows})
+
+    def needed(self, scope: Scope, axes: Axes) -> Node:
+        return scope.needed(axes, self.inputs.device)
+
+    def by_counters(
+        self, values: Sequence[float], counters: Sequence[Counter], scope: Scope, bound: int | None = None
+    ) -> Node:
+        """A table with an axis for each counter. `bound` is the size of the axis that the values index."""
+        if len(counters) == 1 and bound == len(values) and list(values) == list(range(bound)):
+            return scope.indexes[counters[0]]
+        axes = tuple(Axis((2, at), node_of(counter.size)) for at, counter in enumerate(counters))
+        table = const(values, axes, torch.float64 if isinstance(values[0], float) else torch.long)
+        return take(
+            table, {axis: scope.indexes[counter] for axis, counter in zip(axes, counters, strict=True)}
+        )
+
+    def rows(self, term: Term, scope: Scope) -> Node | None:
+        """The row of an individual or the position of a label; None for any other term."""
+        match term:
+            case core.Variable():
+                return scope.indexes[term.name]
+            case core.Individual():
+                return const([term.row])
+            case Slot(domain=str(domain)):
+                return self.by_counters(term.values, term.counters, scope, self.inputs.symbols[domain].size)
+        return None
+
+    def index(self, term: Term, scope: Scope, bound: Node, subject: Subject, by_value: bool = False) -> Node:
+        """A term as an index into an axis of size `bound`."""
+        if not by_value and (rows := self.rows(term, scope)):
+            return rows
+        index = pointwise(terms.integers, self.value(term, scope), scope.span, terms=1)
+        return pointwise(terms.within, index, bound, self.needed(scope, index.axes), subject, scope.span)
+
+    def value(self, term: Term, scope: Scope, shielded: bool = False) -> Node:
+        """With `shielded`, values that no instance needs are replaced before they can spoil a gradient."""
+        match term:
+            case core.Number() | Slot(domain=None):
+                return self._literal(term, scope)
+            case core.Arithmetic(symbol, left, right):
+                a, b = self.pair(left, right, scope, shielded)
+                if symbol in "/%":
+                    b = self._shield(b, scope, build.axes_of([a, b]))
+                quotients = self.inputs.float_type if symbol == "/" else None
+                return pointwise(terms.arithmetic, a, b, symbol, quotients, scope.span, terms=2)
+            case core.Index(vector, position) if not isinstance(position, core.Number):
+                vectors, index = self.value(vector, scope, shielded), self.value(position, scope)
+                if (needed := self.needed(scope, index.axes)) is not NOTHING:
+                    index = pointwise(
+                        torch.mul, pointwise(terms.integers, index, scope.span, terms=1), needed
+                    )
+                return pointwise(terms.component, vectors, index, scope.span, terms=2)
+        value = self.pooled(term, scope).value
+        return self._shield(value, scope, value.axes) if shielded else value
+
+    def pair(self, left: Term, right: Term, scope: Scope, shielded: bool = False) -> tuple[Node, Node]:
+        """Two operands. As in torch, a float in the source takes the type of the other."""
+
+        def operand(term: Term, other: Term) -> Node:
+            value = self.value(term, scope, shielded)
+            return (
+                pointwise(terms.cast_floats, value, self._float_type(other, scope))
+                if _has_float_literals(term)
+                else value
+            )
+
+        return operand(left, right), operand(right, left)
+
+    def pooled(self, term: Term, scope: Scope, beside: Term | None = None) -> Pooled:
+        match term:
+            case (
+                core.Variable(domain=str(domain))
+                | core.Individual(domain=str(domain))
+                | Slot(domain=str(domain))
+            ):
+                pool = self.inputs.individuals(domain)
+                rows = node_of(self.rows(term, scope))
+                return Pooled(pool, rows, self.inputs.size(domain), pool or INTEGERS)
+            case core.Row(individual):
+                return self.pooled(individual, scope)._replace(pool=None, origin=INTEGERS)
+            case _ if self._is_integer(term):
+                return Pooled(None, self.value(term, scope), NOTHING, INTEGERS)
+            case core.Number() | Slot():
+                return self._floats(
+                    term, scope, self.inputs.float_type if beside is None else self._float_type(beside, scope)
+                )
+            case core.Constant(name):
+                pool = op(indexing.merge_axes, self.inputs.value(name), 0, axes=(ROWS,))
+                return Pooled(pool, const([0]), node_of(1), pool)
+            case core.Field(record, key) | core.Index(record, core.Number(key)):
+                return self._field(self.pooled(record, scope), key, scope)
+            case core.DetachTerm(operand):
+                inner = self.pooled(operand, scope)
+                if inner.pool is None:
+                    return inner
+                return inner._replace(
+                    pool=op(terms.detach, inner.pool, axes=(ROWS,)), origin=("detach", inner.origin)
+                )
+            case core.Apply(name, arguments):
+                return self._apply(name, arguments, scope)
+            case core.Arithmetic(symbol, left, right):
+                function = op(terms.on_rows, terms.arithmetic, symbol, self.inputs.float_type, scope.span)
+                return self._operation(
+                    symbol,
+                    function,
+                    [self.pooled(left, scope, right), self.pooled(right, scope, left)],
+                    scope,
+                )
+            case core.Index(vector, position):
+                function = op(terms.on_rows, terms.component, scope.span)
+                return self._operation(
+                    "[]", function, [self.pooled(vector, scope), self.pooled(position, scope)], scope
+                )
+        raise NotImplementedError(term)
+
+    def call(
+        self, callee: Node, subject: Subject, arguments: Sequence[Pooled], scope: Scope, where: Node = NOTHING
+    ) -> Pooled:
+        """The output of a callable, which sees only what the guards, and `where`, let pass."""
+        axes = build.axes_of(argument.index for argument in arguments)
+        needed = conjunction([self.needed(scope, axes), where]) if arguments else NOTHING
+        operands = [
+            node
+            for argument in arguments
+            for node in (argument.pool or NOTHING, argument.index, argument.bound)
+        ]
+        origins = tuple(argument.origin for argument in arguments)
+        site = make(Site, axes, (callee, needed, *operands), subject, origins)
+        output = make(Output, (ROWS,), (site,))
+        return Pooled(output, site, op(calls.length, output), (subject, origins))
+
+    def call_symbol(
+        self, name: str, arguments: Sequence[Term], scope: Scope, where: Node = NOTHING
+    ) -> Pooled:
+        pooled = [self.pooled(argument, scope) for argument in arguments]
+        return self.call(self.inputs.binding(name), self.inputs.subject(name), pooled, scope, where)
+
+    def table_indexes(self, name: str, arguments: Sequence[Term], scope: Scope) -> list[tuple[Node, Node]]:
+        """An index and a size for each argument axis of a table."""
+        subject, table = self.inputs.subject(name), self.inputs.table(name)
+        columns = []
+        for position, argument in enumerate(arguments):
+            domain = getattr(argument, "domain", None)
+            size = self.inputs.size(domain) if domain else op(inputs.axis_size, table, position, subject)
+            columns.append((self.index(argument, scope, size, subject), size))
+        return columns
+
+    def relation_keys(self, atom: core.Atom, scope: Scope) -> list[Node]:
+        relation, subject = self.inputs.relation(atom.symbol), self.inputs.subject(atom.symbol)
+        return [
+            self.index(argument, scope, op(relations.table_size, relation, position), subject)
+            for position, argument in enumerate(atom.arguments)
+        ]
+
+    def place(self, atom: core.Atom, scope: Scope) -> Node:
+        """Where the atom's tuple is in its relation, or -1."""
+        known = scope.indexes.get(atom)
+        return known or pointwise(
+            relations.find, self.inputs.relation(atom.symbol), *self.relation_keys(atom, scope)
+        )
+
+    def crisp(self, formula: Formula, scope: Scope) -> Node:
+        key = ("crisp", id(formula))
+        if key not in scope.memo:
+            scope.memo[key] = (self._crisp(formula, scope), formula)
+        return node_of(scope.memo[key][0])
+
+    def _crisp(self, formula: Formula, scope: Scope) -> Node:
+        match formula:
+            case core.Truth(value):
+                return const([value], dtype=torch.bool)
+            case core.Comparison(symbol, left, right):
+                return pointwise(terms.compare, *self.pair(left, right, scope), symbol, scope.span, terms=2)
+            case core.Atom(name, arguments) if self.inputs.kind(name) == "callable":
+                return self.call_symbol(name, arguments, scope).value
+            case core.Atom(name, arguments) if self.inputs.kind(name) == "bools" or not arguments:
+                table, columns = self.inputs.table(name), self.table_indexes(name, arguments, scope)
+                if not arguments:
+                    table = op(torch.Tensor.bool, table)
+                return take(
+                    table, {axis: index for axis, (index, _) in zip(table.axes, columns, strict=True)}
+                )
+            case core.Atom():
+                return pointwise(torch.ge, self.place(formula, scope), 0)
+            case core.Not(operand):
+                return pointwise(torch.logical_not, self.crisp(operand, scope))
+            case core.Detach(operand):
+                return self.crisp(operand, scope)
+            case core.And(operands):
+                # Each operand is lowered under those to its left, which may protect it.
+                nodes = []
+                for operand in operands:
+                    nodes.append(self.crisp(operand, scope))
+                    scope = scope.masked(operand, nodes[-1])
+                return conjunction(nodes)
+            case core.Or(operands):
+                return reduce(
+                    lambda a, b: pointwise(torch.logical_or, a, b),
+                    [self.crisp(part, scope) for part in operands],
+                )
+            case core.Implies(premise, conclusion):
+                return pointwise(torch.le, self.crisp(premise, scope), self.crisp(conclusion, scope))
+            case core.Iff(left, right):
+                return pointwise(torch.eq, self.crisp(left, scope), self.crisp(right, scope))
+        raise NotImplementedError(formula)
+
+    def _apply(self, name: str, arguments: Sequence[Term], scope: Scope) -> Pooled:
+        if self.inputs.kind(name) == "callable":
+            return self.call_symbol(name, arguments, scope)
+        pool = op(indexing.merge_axes, self.inputs.table(name), len(arguments), axes=(ROWS,))
+        return Pooled(pool, build.ravel(self.table_indexes(name, arguments, scope)), NOTHING, pool)
+
+    def _operation(self, name: str, function: Node, operands: Sequence[Pooled], scope: Scope) -> Pooled:
+        subject = self._operations.setdefault(name, Subject(name, "function", scope.span, arity=2))
+        return self.call(function, subject, operands, scope)
+
+    def _field(self, record: Pooled, key: str | float, scope: Scope) -> Pooled:
+        pool = op(
+            terms.field, record.pool or const([0], (build.members_axis(1),)), key, scope.span, axes=(ROWS,)
+        )
+        return record._replace(pool=pool, origin=(record.origin, key))
+
+    def _literal(self, term: core.Number | Slot, scope: Scope) -> Node:
+        if isinstance(term, Slot):
+            return self.by_counters(term.values, term.counters, scope)
+        return self.by_counters([term.value], (), scope)
+
+    def _floats(self, term: core.Number | Slot, scope: Scope, dtype: Node) -> Pooled:
+        values, counters = (term.values, term.counters) if isinstance(term, Slot) else ((term.value,), ())
+        places = {value: place for place, value in enumerate(dict.fromkeys(values))}
+        pool = op(
+            terms.cast_floats,
+            const(places, (build.members_axis(len(places)),), torch.float64),
+            dtype,
+            axes=(ROWS,),
+        )
+        index = self.by_counters([places[value] for value in values], counters, scope)
+        return Pooled(pool, index, node_of(len(places)), pool)
+
+    def _float_type(self, term: Term, scope: Scope) -> Node:
+        pools = [self.pooled(leaf, scope).pool for leaf in _operands(term) if not _is_literal(leaf)]
+        return op(terms.float_type, self.inputs.float_type, *filter(None, pools))
+
+    def _shield(self, value: Node, scope: Scope, axes: Axes) -> Node:
+        needed = self.needed(scope, axes)
+        return value if needed is NOTHING else pointwise(terms.shield, value, needed, terms=2)
+
+    def _is_integer(self, term: Term) -> bool:
+        match term:
+            case core.Arithmetic(symbol, left, right):
+                return symbol != "/" and self._is_integer(left) and self._is_integer(right)
+            case (
+                core.Variable(domain=str(domain))
+                | core.Individual(domain=str(domain))
+                | Slot(domain=str(domain))
+            ):
+                return self.inputs.individuals(domain) is None
+            case core.Number(value) | Slot(values=(value, *_)):
+                return isinstance(value, int)
+        return isinstance(term, core.Row)
+
+
+def _operands(term: Term) -> Iterator[Term]:
+    """The terms that decide the type of a computed value."""
+    if isinstance(term, core.Arithmetic):
+        yield from (*_operands(term.left), *_operands(term.right))
+    elif isinstance(term, core.Index) and not isinstance(term.position, core.Number):
+        yield from _operands(term.vector)
+    else:
+        yield term
+
+
+def _has_float_literals(term: Term) -> bool:
+    """Whether the term is made of literals alone, and is not an integer."""
+    numbers = [
+        leaf.values[0] if isinstance(leaf, Slot) else getattr(leaf, "value", 0) for leaf in _operands(term)
+    ]
+    return _is_literal(term) and any(isinstance(number, float) for number in numbers)
+
+
+def _is_literal(term: Expression) -> bool:
+    if isinstance(term, core.Arithmetic):
+        return all(map(_is_literal, parts(term)))
+    return isinstance(term, core.Number) or (isinstance(term, Slot) and term.domain is None)

@@ -1,0 +1,60 @@
+"""Which symbols some formulas use, and which domains their arguments hold."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from fol.compiler.templates import Choice, Slot, descendants
+from fol.syntax.core import Apply, Atom, Constant, Expression, Individual, Quantifier, Similar, Term, Variable
+from fol.syntax.knowledge import Symbol
+
+SIMILAR = "~="
+
+
+class Usage:
+    def __init__(
+        self, expressions: Iterable[Expression], symbols: Mapping[str, Symbol], more: Iterable[str] = ()
+    ) -> None:
+        self.symbols = symbols
+        self.names = dict.fromkeys(more)
+        # symbol -> (position, domain) -> whether a variable stands there, and not only named individuals
+        self.domains: dict[str, dict[tuple[int, str], bool]] = {}
+        self.columns: dict[str, int] = {}  # of the domains that are read as paired rows
+        for expression in expressions:
+            for node in descendants(expression):
+                self._note(node)
+        self._add_signatures()
+
+    def _note(self, node: Expression) -> None:
+        match node:
+            case Atom(name, arguments) | Apply(name, arguments):
+                self._note_call(name, arguments)
+            case Choice():
+                for name in dict.fromkeys(option.symbol for option in node.values):
+                    self._note_call(name, node.arguments)
+            case Constant(name):
+                self.names[name] = None
+            case Similar():
+                self.names[SIMILAR] = None
+            case Quantifier(aggregator=spec) if spec is not None and isinstance(spec.exponent, str):
+                self.names[spec.exponent] = None
+            case Variable(domain=str(domain)) | Individual(domain=str(domain)) | Slot(domain=str(domain)):
+                if self.symbols[domain].role == "domain":
+                    self.names[domain] = None
+                if isinstance(node, Variable) and node.columns is not None:
+                    self.columns[domain] = node.columns
+
+    def _note_call(self, name: str, arguments: Sequence[Term]) -> None:
+        symbol = self.symbols[name]
+        for used in (name, symbol.on) if symbol.on else (name,):
+            self.names[used] = None
+            domains = self.domains.setdefault(used, {})
+            for position, argument in enumerate(arguments[: len(symbol.signature)]):
+                if isinstance(argument, Variable | Individual | Slot) and argument.domain is not None:
+                    key = (position, argument.domain)
+                    domains[key] = domains.get(key, False) or isinstance(argument, Variable)
+
+    def _add_signatures(self) -> None:
+        """A declared domain counts too, if its size is known anyway."""
+        for name, domains in self.domains.items():
+            for position, domain in enumerate(self.symbols[name].signature):
+                if domain is not None and (domain in self.names or self.symbols[domain].size is not None):
+                    domains.setdefault((position, domain), False)

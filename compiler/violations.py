@@ -1,0 +1,5 @@
+Violations = None
+
+
+class ViolationFinder:
+    pass

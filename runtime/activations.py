@@ -1,0 +1,64 @@
+"""From a grounding's output to truths or falsities, as numbers or logarithms. Members lie along axis 0."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from fol.runtime.logics import complement
+from fol.runtime.logs import LOG_ZERO, to_log
+
+
+def log_of_complement(truths: Tensor) -> Tensor:
+    one = truths == 1
+    return torch.where(one, LOG_ZERO, torch.log1p(one.to(truths.dtype) - truths))
+
+
+def sigmoid_of_negative(logits: Tensor) -> Tensor:
+    return torch.neg(logits).sigmoid_()
+
+
+def log_sigmoid(logits: Tensor) -> Tensor:
+    return logsigmoid(logits).clamp(min=LOG_ZERO)
+
+
+def log_sigmoid_of_negative(logits: Tensor) -> Tensor:
+    return log_sigmoid(-logits)
+
+
+def softmax(logits: Tensor) -> Tensor:
+    return logits.softmax(0)
+
+
+def log_softmax(logits: Tensor) -> Tensor:
+    return logits.log_softmax(0).clamp(min=LOG_ZERO)
+
+
+def softmax_complement(truths: Tensor) -> Tensor:
+    """Only the largest share can be near 1; its complement is the sum of the others."""
+    top = truths.detach().max(0, keepdim=True).indices
+    return complement(truths).scatter_(0, top, truths.scatter(0, top, 0).sum(0, keepdim=True))
+
+
+def log_softmax_complement(logs: Tensor) -> Tensor:
+    top = logs.detach().max(0, keepdim=True).indices
+    others = logs.scatter(0, top, LOG_ZERO)
+    return torch.log1p(-others.exp()).scatter(0, top, others.logsumexp(0, keepdim=True).clamp(max=0))
+
+
+# (activation, in log space, falsity) -> the functions to apply in turn
+STEPS: dict[tuple[str | None, bool, bool], tuple[Callable[[Tensor], Tensor], ...]] = {
+    (None, False, False): (),
+    (None, False, True): (complement,),
+    (None, True, False): (to_log,),
+    (None, True, True): (log_of_complement,),
+    ("sigmoid", False, False): (torch.sigmoid,),
+    ("sigmoid", False, True): (sigmoid_of_negative,),
+    ("sigmoid", True, False): (log_sigmoid,),
+    ("sigmoid", True, True): (log_sigmoid_of_negative,),
+    ("softmax", False, False): (softmax,),
+    ("softmax", False, True): (softmax, softmax_complement),
+    ("softmax", True, False): (log_softmax,),
+    ("softmax", True, True): (log_softmax, log_softmax_complement),
+}

@@ -1,0 +1,27 @@
+"""Wrappers that say how to read a binding."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+
+@dataclass(frozen=True, eq=False)
+class Logits:
+    grounding: Any
+    softmax: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Tuples:
+    index: torch.Tensor
+
+
+def logits(grounding: Any, softmax: bool = False) -> Logits:
+    """Marks a callable or a table as giving the inputs of a sigmoid, or of a softmax over a family."""
+    return Logits(grounding, softmax)
+
+
+def tuples(index: Any) -> Tuples:
+    """Marks an integer tensor `[arity, tuples]` as a list of tuples, where it could also be a 0/1 table."""
+    return Tuples(torch.as_tensor(index))

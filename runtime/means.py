@@ -1,0 +1,154 @@
+"""Power means that keep their relative accuracy, in value and gradient, over the whole range of floats."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fol.runtime import costs
+from fol.runtime.groups import Groups
+from fol.runtime.logs import LOG_ZERO, to_log
+
+# Between these bounds no term that matters to a mean of powers has underflowed or overflowed.
+SAFE_LOW, SAFE_HIGH = 1e-20, 1e20
+# Below this exponent the root magnifies rounding errors, so the mean is taken of logarithms.
+NEAR_GEOMETRIC = 0.5
+
+
+def power(values: Tensor, p: float) -> Tensor:
+    if p == 1:
+        return values
+    # torch has fast kernels for a few exponents only; others are twenty times slower than a product.
+    if p == int(p) and 3 < abs(p) <= 128 and values.numel() > costs.SMALL:
+        half, odd = divmod(int(abs(p)), 2)
+        base = values if p > 0 else values.reciprocal()
+        even = power(base * base, half)
+        return even * base if odd else even
+    return values**p
+
+
+def safe_power(values: Tensor, p: float | Tensor) -> Tensor:
+    """`values ** p` for p >= 0, with gradient 0 where the true one is infinite."""
+    steep = (values == 0) & (p < 1)
+    return (values + steep) ** p * ~(steep & (p > 0))
+
+
+def is_safe(means: Tensor) -> bool:
+    if means.numel() == 1:
+        return SAFE_LOW < means.item() < SAFE_HIGH
+    low, high = torch.aminmax(means.detach())
+    return low.item() > SAFE_LOW and high.item() < SAFE_HIGH
+
+
+def power_mean(values: Tensor, groups: Groups, p: float | Tensor) -> Tensor:
+    """(weighted mean of values^p)^(1/p) in each group. An empty group gives some finite number."""
+    mass = groups.mass
+    if not isinstance(p, Tensor):
+        if p == 1:
+            return groups.average(values)
+        plain = not isinstance(mass, Tensor)
+        if p == 2 and plain and values.numel() <= costs.SMALL and costs.free_to_read(values):
+            norms: Tensor = torch.linalg.vector_norm(values, 2, groups.dims, True)
+            if (norms.item() if norms.numel() == 1 else norms.detach().min().item()) > SAFE_LOW**0.5:
+                return norms * mass**-0.5
+    means: Tensor = _PowerMean.apply(values, groups.weights, p, groups)
+    return means
+
+
+def log_power_mean(logs: Tensor, groups: Groups, p: float | Tensor, fine: bool = False) -> Tensor:
+    """The logarithm of the power mean of exp(logs). With `fine` it is accurate even where it is near 0."""
+    exponent = _number(p)
+    if exponent == 0:
+        mean = groups.average(logs)
+        if isinstance(p, Tensor):  # the first-order term, for the gradient of p
+            return mean + p / 2 * groups.average((logs - groups.spread(mean)).clamp(-1e9, 1e9).square())
+        return mean
+    if abs(exponent) < NEAR_GEOMETRIC and not fine:
+        return log_power_mean(logs.double(), groups, p, fine=True).to(logs.dtype)
+    logs = groups.fill(logs, LOG_ZERO if exponent > 0 else 0)
+    peak = groups.combine(logs.detach(), "amax" if exponent > 0 else "amin")
+    powers = ((logs - groups.spread(peak)) * p).clamp(max=0)
+    if fine:
+        return peak + groups.average(powers.expm1()).log1p() / p
+    return peak + groups.average(powers.exp(), if_empty=1).log() / p
+
+
+def _number(p: float | Tensor) -> float:
+    return float(p.detach()) if isinstance(p, Tensor) else p
+
+
+def _nudge(scale: Tensor) -> Tensor:
+    """What to add to both sides of a quotient so that 0 / 0 is 1, and nothing else changes."""
+    return (scale == 0).to(scale.dtype) * torch.finfo(scale.dtype).tiny
+
+
+class _PowerMean(torch.autograd.Function):
+    """The slope of the mean M at a value v is (v / M)^(p - 1) times v's share of the weights.
+
+    That quotient stays in range where the chain rule through v^p does not.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, values: Tensor, weights: Tensor | None, p: float | Tensor, groups: Groups
+    ) -> Tensor:
+        ctx.groups, ctx.p = groups, _number(p)
+        means, root = _evaluate(values, groups, ctx.p)
+        ctx.save_for_backward(values, means, root)
+        return means
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None, None]:
+        values, means, root = ctx.saved_tensors
+        groups, p = ctx.groups, ctx.p
+        mass = groups.mass
+        share = gradient / (mass + (mass == 0) if isinstance(mass, Tensor) else mass)
+        if root is None and p == 2 and not any(ctx.needs_input_grad[1:]):
+            slopes = values * groups.spread(share / means)
+            return slopes if groups.weights is None else slopes * groups.weights, None, None, None
+        if root is None:
+            ratios = values / groups.spread(means)
+        else:
+            nudge = _nudge(means)
+            ratios = (values + groups.spread(nudge)) / groups.spread(means + nudge * root)
+        slopes = power(ratios, p - 1)
+        if root is not None and (p < 1 or groups.weights is not None):
+            slopes = slopes.nan_to_num(nan=torch.nan, posinf=1.0)  # the true slope at 0 is infinite
+        slopes = slopes * groups.spread(share)
+        if groups.weights is not None:
+            slopes = slopes * groups.weights
+        if not any(ctx.needs_input_grad[1:]):
+            return slopes, None, None, None
+        return slopes, *_parameter_gradients(ctx.needs_input_grad, ratios, share * means, groups, p), None
+
+
+def _evaluate(values: Tensor, groups: Groups, p: float) -> tuple[Tensor, Tensor | None]:
+    """The means; and, unless all are safely away from 0, their quotients by each group's extreme value."""
+    if abs(p) < NEAR_GEOMETRIC:
+        logs = to_log(values if p == 0 else values.double())
+        means = log_power_mean(logs, groups, p).exp().to(values.dtype)
+        return means, torch.ones_like(means)
+    if abs(p) >= 1 and costs.free_to_read(values):
+        unscaled = groups.average(power(values, p), if_empty=1)
+        if is_safe(unscaled) and (p == 2 or groups.weights is None):
+            return unscaled ** (1 / p), None
+    values = groups.fill(values, 0 if p > 0 else 1)
+    scale = groups.combine(values, "amax" if p > 0 else "amin")
+    nudge = _nudge(scale)
+    ratios = (values + groups.spread(nudge)).div_(groups.spread(scale + nudge))
+    root = groups.average(power(ratios, p), if_empty=1) ** (1 / p)
+    return (scale * root).clamp(max=1), root
+
+
+def _parameter_gradients(
+    needed: tuple[bool, ...], ratios: Tensor, scale: Tensor, groups: Groups, p: float
+) -> tuple[Tensor | None, Tensor | None]:
+    logs = ratios.double().log().nan_to_num(nan=torch.nan, posinf=0, neginf=0)
+    powers = power(ratios.double(), p).nan_to_num(nan=torch.nan, posinf=0)
+    of_weights = of_exponent = None
+    if needed[1]:
+        of_weights = (groups.spread(scale) * (logs if p == 0 else (powers - 1) / p)).to(ratios.dtype)
+    if needed[2]:
+        terms = logs.square() / 2 if p == 0 else powers * logs / p
+        of_exponent = (scale * groups.total(terms)).sum()
+    return of_weights, of_exponent

@@ -1,0 +1,164 @@
+"""Crisp relations: read from any of their forms, indexed once, and kept while their content is the same."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fol.runtime.indexing import ravel
+from fol.runtime.joins import passing
+from fol.runtime.keys import SPARSENESS, distinct, encode_both, first_rows
+from fol.runtime.markers import Tuples
+from fol.runtime.subjects import Subject, describe
+
+
+class Relation:
+    """A set of tuples, in the order of their first occurrence."""
+
+    def __init__(self, columns: Sequence[Tensor], shape: Sequence[int] | None = None) -> None:
+        """`shape` is that of the table that the tuples come from, if they do."""
+        self.shape = shape
+        self.given = len(columns[0])
+        self.columns = list(columns)
+        if shape is None:
+            rows, _ = distinct(columns)
+            if len(rows) < self.given:
+                self.columns = [column.index_select(0, rows) for column in columns]
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    @cached_property
+    def extents(self) -> list[int]:
+        return [int(column.max()) + 1 if len(self) else 0 for column in self.columns]
+
+    @cached_property
+    def _places(self) -> Tensor:
+        """A table of every tuple's place, with a border of -1 all around."""
+        sizes = [extent + 2 for extent in self.extents]
+        places = self.columns[0].new_full((prod(sizes),), -1)
+        places[ravel([column + 1 for column in self.columns], sizes)] = torch.arange(
+            len(self), device=places.device
+        )
+        return places
+
+    def find(self, keys: Sequence[Tensor]) -> Tensor:
+        """The place of each tuple of the broadcast keys, or -1."""
+        shape = torch.broadcast_shapes(*(key.shape for key in keys))
+        sizes = [extent + 2 for extent in self.extents]
+        if prod(sizes) <= SPARSENESS * (prod(shape) + len(self)):
+            flat = ravel(
+                [(key + 1).clamp_(0, size - 1) for key, size in zip(keys, sizes, strict=True)], sizes
+            )
+            return self._places.index_select(0, flat.reshape(-1)).view(shape)
+        own, wanted, bound = encode_both(self.columns, [key.expand(shape).reshape(-1) for key in keys])
+        places = first_rows(own, bound).index_select(0, wanted)
+        return places.masked_fill_(places == len(self), -1).view(shape)
+
+
+def find(relation: Relation, *keys: Tensor) -> Tensor:
+    return relation.find(keys)
+
+
+def listed(rows: Tensor) -> Tuples:
+    return Tuples(rows.t())
+
+
+def column(relation: Relation, position: int) -> Tensor:
+    return relation.columns[position]
+
+
+def table_size(relation: Relation, position: int) -> int | None:
+    return None if relation.shape is None else relation.shape[position]
+
+
+def union(*parts: Sequence[Tensor]) -> Relation:
+    return Relation([torch.cat(columns) for columns in zip(*parts, strict=True)])
+
+
+def aligned_length(relation: Relation, subject: Subject) -> int:
+    """The number of rows of a table that has one for each tuple."""
+    if relation.given != len(relation):
+        raise subject.mismatch(
+            "a relation without repeats, as its table has one row for each tuple",
+            f"{relation.given} tuples of which {len(relation)} differ",
+            "drop the repeated tuples and their rows",
+        )
+    return len(relation)
+
+
+class RelationReader:
+    """Remembers the last relation. It compares contents, as a tensor can change without telling."""
+
+    def __init__(self, subject: Subject, domains: Sequence[tuple[int, str]], device: torch.device) -> None:
+        """`domains` pairs an argument's position with the name of each domain that it holds."""
+        self.subject, self.domains, self.device = subject, domains, device
+        self._last: tuple[Tensor, object, Relation] | None = None
+
+    def read(self, binding: Any, *sizes: int) -> Relation:
+        is_list = isinstance(binding, Tuples | list | tuple | set | frozenset)
+        tensor = (
+            binding.index if isinstance(binding, Tuples) else self._listed(binding) if is_list else binding
+        )
+        context = (is_list, sizes, tensor.dtype, tensor.device, torch.is_inference_mode_enabled())
+        last = self._last
+        if last is None or last[1] != context or not torch.equal(last[0], tensor):
+            copy = tensor.detach().clone(memory_format=torch.contiguous_format)
+            last = self._last = (copy, context, self._index(copy.to(self.device), is_list, sizes))
+        return last[2]
+
+    def _listed(self, tuples: Any) -> Tensor:
+        arity = self.subject.arity
+        try:
+            rows = torch.tensor(sorted(tuples) if isinstance(tuples, set | frozenset) else tuples)
+        except (TypeError, ValueError, RuntimeError):
+            rows = torch.empty(1, 0)
+        if len(rows) == 0:
+            return torch.empty(arity, 0, dtype=torch.long)
+        if rows.shape[1:] != (arity,) and (arity, rows.ndim) != (1, 1):
+            raise self.subject.mismatch(
+                f"a list of tuples of {arity} row numbers", "a list of something else"
+            )
+        return rows.view(-1, arity).t()
+
+    def _index(self, tensor: Tensor, is_list: bool, sizes: Sequence[int]) -> Relation:
+        subject, arity = self.subject, self.subject.arity
+        expected = f"an integer tensor [{arity}, tuples] or a bool table with {arity} axes"
+        if tensor.is_floating_point() and tensor.numel():
+            help = "a relation is crisp: use `.long()` for row numbers, `.bool()` for a table, or a `pred`"
+            raise subject.mismatch(expected, describe(tensor), help)
+        could_list = tensor.ndim == 2 and len(tensor) == arity and tensor.dtype != torch.bool
+        could_table = not is_list and self._fits_table(tensor, sizes)
+        if could_list and could_table and tensor.numel():
+            help = "say which it is: `.bool()` for a table, `fol.tuples(index)` for a list of tuples"
+            raise subject.mismatch(expected, f"{describe(tensor)} of 0 and 1, which could be either", help)
+        if could_table and not could_list:
+            return Relation(passing(tensor), tensor.shape)
+        if not could_list:
+            transposed = tensor.shape[1:] == (arity,) or (arity, tensor.ndim) == (1, 1)
+            fix = "`.T`" if tensor.ndim == 2 else "`[None]`"
+            raise subject.mismatch(
+                expected, describe(tensor), f"for a list of tuples, use {fix}" if transposed else None
+            )
+        columns = tensor.long().unbind()
+        if tensor.numel() and tensor.min() < 0:
+            raise subject.mismatch("row numbers from 0 on", str(int(tensor.min())))
+        relation = Relation(columns)
+        for (position, domain), size in zip(self.domains, sizes, strict=True):
+            if relation.extents[position] > size:
+                expected = f"rows of `{domain}`, which has {size}, as argument {position + 1}"
+                raise subject.mismatch(expected, f"row {relation.extents[position] - 1}")
+        return relation
+
+    def _fits_table(self, tensor: Tensor, sizes: Sequence[int]) -> bool:
+        return (
+            tensor.ndim == self.subject.arity
+            and all(
+                tensor.shape[position] == size
+                for (position, _), size in zip(self.domains, sizes, strict=True)
+            )
+            and (tensor.dtype == torch.bool or bool(((tensor == 0) | (tensor == 1)).all()))
+        )
