@@ -18,9 +18,10 @@ class Extent(NamedTuple):
     nodes: int
     depth: int
     expansions: int = 0  # the longest chain of `def`s and sets inside one another
+    plain: bool = False  # a name or a number
 
 
-LEAF = Extent(1, 0)
+LEAF = Extent(1, 0, plain=True)
 
 # Plain arguments and bound names are part of their atom or quantifier, unless there are very many.
 _NAMES_PER_NODE = 16
@@ -41,7 +42,7 @@ def _above(parts: list[Extent], nodes: int = 1, levels: int = 1) -> Extent:
 
 
 def _atom(arguments: list[Extent]) -> Extent:
-    nested = [argument for argument in arguments if argument != LEAF]
+    nested = [argument for argument in arguments if not argument.plain]
     return _above(nested, nodes=1 + len(arguments) // _NAMES_PER_NODE, levels=1 if nested else 0)
 
 

@@ -106,6 +106,8 @@ class Variables:
         for name, binding in opened.bindings.items():
             if not binding.used and not name.startswith("_"):
                 advice = "remove it, or start its name with `_`"
+                if stray := next(iter(self.frame.constants), None):
+                    advice = f"no quantifier binds `{stray}`, so check its spelling; or else {advice}"
                 self.report.warn(f"the variable `{name}` is never used", binding.name.span, advice)
 
     def require(self, term: core.Term, domain: str, taker: str, span: Span) -> None:

@@ -1,0 +1,107 @@
+import copy
+import os
+import pickle
+from pathlib import Path
+
+import pytest
+
+import fol
+from fol.errors import BindingError, Diagnostic, LimitError, OptionError, Source, Span
+
+GOLDEN = Path(__file__).parent / "golden"
+
+
+def errors(text):
+    with pytest.raises(fol.SourceError) as caught:
+        fol.parse(text)
+    return caught.value.diagnostics
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in GOLDEN.glob("*.fol")))
+def test_messages_match_the_golden_file(name, monkeypatch):
+    """FOL_UPDATE_GOLDEN=1 rewrites the files; read the diff before keeping it."""
+    monkeypatch.chdir(GOLDEN)
+    try:
+        diagnostics = fol.load(name).warnings
+    except fol.SourceError as error:
+        diagnostics = error.diagnostics
+    text = "\n\n".join(map(str, diagnostics)) + "\n"
+    golden = Path(name).with_suffix(".txt")
+    if os.environ.get("FOL_UPDATE_GOLDEN"):
+        golden.write_text(text, encoding="utf-8")
+    assert diagnostics
+    assert text == golden.read_text(encoding="utf-8")
+
+
+def test_syntax_errors_and_checker_errors_come_together():
+    assert [found.span.line for found in errors("P(a)\nP(a, b)\nP(a\nQ && R\nP(P)")] == [2, 3, 4, 5]
+
+
+def test_a_broken_declaration_does_not_blame_its_uses():
+    assert len(errors("set S = {a b}\nfor x in S: P(x)")) == 1
+    assert len(errors("set S = Unknown\nfor x in S: P(x)\nS(c)\nforall y in S: P(y)")) == 1
+
+
+def test_a_mistake_under_for_is_reported_once():
+    assert len(errors("for A in {P, Q, R}: A(c) & c")) == 1
+
+
+@pytest.mark.parametrize("name", ["rules.fol", "../my rules/a-b.fol", r"C:\data\rules.fol"])
+def test_a_file_name_given_as_text(name):
+    (found,) = errors(name)
+    assert "file name" in found.message
+    assert "fol.load" in found.help
+
+
+def test_a_path_given_as_text():
+    with pytest.raises(TypeError, match=r"fol\.load"):
+        fol.parse(Path("rules.fol"))
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "carets"),
+    [
+        ("\ta\tXY", "    a    XY", "         ^^"),
+        ("猫猫 XY", "猫猫 XY", "     ^^"),
+        ("e\u0301 XY", "e\u0301 XY", "  ^^"),
+        ("\x1b[0m XY \u202e\ud800", r"\x1b[0m XY \u202e\ud800", "        ^^"),
+    ],
+)
+def test_carets_line_up(text, line, carets):
+    start = text.index("XY")
+    shown = Span(Source("f", text), start, start + 2).excerpt().splitlines()
+    assert shown[2:] == [f"1 | {line}", f"  | {carets}"]
+
+
+def test_a_long_line_is_cut_around_the_place():
+    (found,) = errors("a & " * 5000 + "$" + " & a" * 5000)
+    line, carets = str(found).splitlines()[3:5]
+    assert found.span.column == 20_001
+    assert len(line) < 220
+    assert line.startswith("1 | ...") and line.endswith("...")
+    assert line[carets.index("^")] == "$"
+
+
+def test_names_in_messages_cannot_drive_the_terminal_or_flood_it():
+    name = "`\x1b[2J" + "n" * 5000 + "`"
+    shown = str(errors(f"{name}\n{name}(a)")[0])
+    assert "\x1b" not in shown
+    assert len(shown) < 2000
+
+
+def test_reading_stops_after_a_thousand_errors():
+    found = errors("a b\n" * 1500)
+    assert len(found) == 1001
+    assert "1,000 errors" in found[-1].message
+
+
+def test_errors_survive_pickling_and_copying():
+    span = Span(Source("f", "one\ntwo"), 4, 7)
+    for error in (
+        fol.SourceError([Diagnostic("wrong", span, "fix")]),
+        BindingError("wrong", span, "fix"),
+        LimitError("large"),
+        OptionError("unknown"),
+    ):
+        for twin in (pickle.loads(pickle.dumps(error)), copy.deepcopy(error)):
+            assert (type(twin), str(twin)) == (type(error), str(error))
