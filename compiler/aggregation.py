@@ -14,7 +14,7 @@ from fol.compiler.options import Rule
 from fol.compiler.scope import Scope
 from fol.errors import BindingError
 from fol.runtime import logics, logs, quantifiers, ranks
-from fol.runtime.aggregators import Count, Dual, Extreme, Mean, Product, Reducer, Sum
+from fol.runtime.aggregators import Dual, Extreme, Mean, Product, Reducer, Sum, Total
 
 _COMPLEMENTS = (logics.complement, logs.log_complement, quantifiers.refined_complement)
 
@@ -61,12 +61,12 @@ class Aggregation:
         scales = isinstance(self.rule.reducer, Sum | Product)
         weights = _product([self.weights, scope.own_mask, scope.repeats if scales else NOTHING])
         if dense:
-            values = build.reduce(values, dense, reducer, self.p, vacuous, scope.span, weights)
+            values = scope.reduce(values, dense, reducer, self.p, vacuous, weights)
             if lists and weights is not NOTHING:
                 weights = self._share(weights, dense)
                 weights = weights if reducer.averages else pointwise(torch.gt, weights, 0)
         if lists:
-            values = build.reduce(values, lists, reducer, self.p, vacuous, scope.span, weights, scope.parents)
+            values = scope.reduce(values, lists, reducer, self.p, vacuous, weights, scope.parents)
         if not self.sharded:
             return values
         if not reducer.decomposable:
@@ -87,9 +87,7 @@ class Aggregation:
         for axis in dense:
             mass = pointwise(operator.mul, mass, build.size_of(axis))
         if lists:
-            return build.reduce(
-                mass, lists, Count(False), self.p, 0.0, self.scope.span, parents=self.scope.parents
-            )
+            return self.scope.reduce(mass, lists, Total(False), parents=self.scope.parents)
         return mass
 
 

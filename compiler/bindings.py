@@ -46,9 +46,8 @@ def classify(value: Any, symbol: Symbol) -> tuple[str, Any]:
         if role in ("predicate", "family", "relation", "function") and not isinstance(value, type):
             return "callable", value
     elif isinstance(value, Real | numpy.bool_):
-        if isinstance(value, Integral) or role != "domain":
-            if role in ("domain", "constant", "weight", "exponent") or not symbol.signature:
-                return "number", value.item() if isinstance(value, numpy.generic) else value
+        if not symbol.signature and (isinstance(value, Integral) or role != "domain"):
+            return "number", value.item() if isinstance(value, numpy.generic) else value
     elif role == "relation" and isinstance(value, Tuples | list | tuple | set | frozenset):
         return "tuples", value
     elif isinstance(value, numpy.ndarray) or role in ("domain", "constant"):

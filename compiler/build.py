@@ -10,7 +10,6 @@ from fol.compiler.ir import (
     Axes,
     Axis,
     Const,
-    Extent,
     Indexes,
     Iota,
     Lazy,
@@ -20,14 +19,11 @@ from fol.compiler.ir import (
     Op,
     Pack,
     Ravel,
-    Reduce,
     Take,
     View,
     make,
 )
-from fol.errors import Span
 from fol.runtime import indexing
-from fol.runtime.aggregators import Reducer
 
 
 def node_of(value: Any) -> Node:
@@ -153,25 +149,3 @@ def stacked(parts: Sequence[Node], axis: Axis, along: Sequence[Axis | None]) -> 
     if len(rows) == 1 and along[0] is not None:
         return renamed(rows[0], (axis, *rest))
     return op(indexing.join_rows, lengths, *rows, axes=(axis, *rest))
-
-
-def reduce(
-    body: Node,
-    over: Axes,
-    reducer: Reducer,
-    p: Node,
-    vacuous: float,
-    span: Span,
-    weights: Node = NOTHING,
-    parents: Indexes | None = None,
-) -> Node:
-    """With `parents`, `over` is one list, and each tuple counts for the place in those axes that it points to."""
-    space = ordered([*body.axes, *weights.axes, *over])
-    segments = parent_sizes = NOTHING
-    if parents:
-        segments = ravel([(index, size_of(axis)) for axis, index in parents.items()])
-        parent_sizes = pack(map(size_of, parents))
-    sizes = pack(make(Extent, (), (size_of(axis),), axis) for axis in space)
-    axes = tuple(new for axis in space for new in ((parents or ()) if axis in over else (axis,)))
-    inputs = (body, weights, segments, p, sizes, parent_sizes)
-    return aligned(make(Reduce, axes, inputs, space, ordered(over), reducer, vacuous, span), ordered(axes))

@@ -26,7 +26,7 @@ class Function:
         self.name, self.parameters, self.results, self.device = name, parameters, results, device
         self._module: fx.GraphModule | None = None
         self._forward: Callable[..., Any] | None = None
-        self._inner: list[Function] = []
+        self.inner: list[tuple[str, Function]] = []  # what it may call, by attribute
 
     def __call__(self, *arguments: Any) -> Any:
         return (self._forward or self.module.forward)(*arguments)
@@ -36,7 +36,7 @@ class Function:
         if self._module is None:
             emitter = _Emitter(self)
             self._module = fx.GraphModule(emitter.attributes, emitter.graph, self.name)
-            self._forward, self._inner = self._module.forward, emitter.inner
+            self._forward, self.inner = self._module.forward, emitter.inner
         return self._module
 
     def family(self) -> Iterator["Function"]:
@@ -47,14 +47,14 @@ class Function:
             if function not in seen and function.module:
                 seen.add(function)
                 yield function
-                stack += reversed(function._inner)
+                stack += reversed([inner for _, inner in function.inner])
 
 
 class _Emitter:
     def __init__(self, function: Function) -> None:
         self.graph, self._device = fx.Graph(), function.device
         self.attributes: dict[str, Any] = {}
-        self.inner: list[Function] = []
+        self.inner: list[tuple[str, Function]] = []
         self._values: dict[Node, Any] = {}
         for position, node in enumerate(function.parameters):
             # Users' names are any text, and this one becomes a Python identifier.
@@ -90,7 +90,7 @@ class _Emitter:
             case ir.Op():
                 return call(node.function, *[values[part] for part in node.inputs])
             case ir.Run():
-                return call(Quantifier.run, *[values[part] for part in node.inputs])
+                return call(node.method, *[values[part] for part in node.inputs])
             case ir.Iota():
                 return call(indexing.positions, values[node.inputs[0]], self._device)
             case ir.View():
@@ -129,16 +129,12 @@ class _Emitter:
         return self.graph.call_function(function, arguments)
 
     def _attribute(self, value: Any) -> fx.Node:
-        match value:
-            case Function():
-                self.inner.append(value)
-            case Memo(function=Function() as function):
-                self.inner.append(function)
-            case Quantifier():
-                called = [value.body, *(contraction.operands for contraction in value.shape.contractions)]
-                self.inner += [function for function in called if isinstance(function, Function)]
         kind = re.sub(r"\W", "", type(value).__name__, flags=re.ASCII).lower()
         name = f"{kind}_{len(self.attributes)}"
+        called = [value.function if isinstance(value, Memo) else value]
+        if isinstance(value, Quantifier):
+            called = [value.body, *(contraction.operands for contraction in value.shape.contractions)]
+        self.inner += [(name, function) for function in called if isinstance(function, Function)]
         self.attributes[name] = value
         return self.graph.get_attr(name)
 

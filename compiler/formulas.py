@@ -47,11 +47,16 @@ class Formulas:
             scope.memo[key] = (self._lower(formula, scope, negated, falsity), formula)
         return build.node_of(scope.memo[key][0])
 
+    def truths(self, formula: Formula, scope: Scope) -> Node:
+        """As plain numbers, whatever the space."""
+        node = self.lower(formula, scope)
+        return pointwise(torch.exp, node) if self.in_log else node
+
     def enter(self, node: core.Quantifier | Fold, scope: Scope) -> Scope:
         """The scope of a quantifier's body."""
         key = ("scope", id(node))
         if key not in scope.memo:
-            inner = scope.nested()
+            inner = scope.nested(_title(node))
             if isinstance(node, Fold):
                 inner = self.terms.bind(inner, node.counter)
             else:
@@ -176,3 +181,9 @@ class Formulas:
         for step in activations.STEPS[subject.activation, self.in_log, falsity]:
             source = op(step, source, axes=source.axes)
         return source
+
+
+def _title(node: core.Quantifier | Fold) -> str:
+    if isinstance(node, Fold):
+        return f"chain of {'&' if node.conjunctive else '|'}"
+    return f"{node.kind} {', '.join(variable.name for variable in node.variables)}"

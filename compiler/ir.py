@@ -137,11 +137,14 @@ class Reduce(Node):
     reducer: Reducer
     vacuous: float
     span: Span
+    title: tuple[str, str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run(Node):
     """A Reduce whose body has become a kernel. The inputs are those of `Quantifier.run`."""
+
+    method: Callable[..., Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,7 +2,8 @@
 
 checked axioms -> flatten, roll, batch                    once, in `prepare`
                -> lower, with join                        for each combination of binding kinds
-               -> share, place, tile with contract, keep  in `finish`
+               -> share, place                            in `resolve`
+                   -> tile with contract, keep                in `finish`
                -> emit
 """
 
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from fol.compiler.atoms import Atoms
 from fol.compiler.build import op, pack
 from fol.compiler.emit import Function
+from fol.compiler.inputs import Inputs
 from fol.compiler.ir import Node, rewrite
 from fol.compiler.options import PASSES as PASSES
 from fol.compiler.options import Semantics
@@ -49,13 +51,21 @@ class Program:
     results: list[Node]  # before indexes are kept, likewise
 
 
-def finish(results: Sequence[Node], atoms: Atoms, semantics: Semantics) -> Program:
-    inputs = atoms.inputs
+def resolve(results: Sequence[Node], atoms: Atoms, semantics: Semantics) -> list[Node]:
     results = rewrite(results, done=atoms.pending())
     results = share_calls(results, semantics.limits, "share" in semantics.passes)
-    results = place_takes(results)
+    return place_takes(results)
+
+
+def finish(
+    results: Sequence[Node], inputs: Inputs, semantics: Semantics, more_parameters: Sequence[Node] = ()
+) -> Program:
     results, runs = cut_kernels(results, semantics, inputs.device)
     jobs = pack(pack([run.inputs[0], run.inputs[1], run.inputs[3]]) for run in runs)
     check = op(quantifiers.check_work, semantics.limits, inputs.device, jobs)
     roots = keep_indexes([check, *results], inputs.device)
-    return Program(Function("theory", list(inputs.parameters.values()), roots, inputs.device), runs, results)
+    return Program(
+        Function("theory", [*inputs.parameters.values(), *more_parameters], roots, inputs.device),
+        runs,
+        results,
+    )

@@ -53,8 +53,8 @@ class Programs:
                 )
         return program
 
-    def run(self, bindings: Mapping[str, Any], *flags: bool) -> tuple[Any, ...]:
-        """`flags` are the last fields of a Setting."""
+    def run(self, bindings: Mapping[str, Any], flags: tuple[bool, ...], *more: Any) -> tuple[Any, ...]:
+        """`flags` are the last fields of a Setting, and `more` the arguments that are not symbols."""
         kinds, values, device = self.read(bindings)
         if torch.compiler.is_compiling():
             from fol.compiler.traced import traced_function
@@ -62,8 +62,22 @@ class Programs:
             function = traced_function(self, kinds, device, flags)
         else:
             function = self.find(Setting(kinds, device, *flags)).function
-        results: tuple[Any, ...] = function(*values)
+        results: tuple[Any, ...] = function(*values, *more)
         return results[1:]
+
+
+def gather_bindings(
+    bindings: Any, more: Mapping[str, Any], symbols: Mapping[str, Symbol]
+) -> Mapping[str, Any]:
+    """The bindings of a call, from its dict and its keywords."""
+    if bindings is not None:
+        if not isinstance(bindings, Mapping):
+            raise BindingError(
+                "symbols are bound by name, as in theory(Thing=data) or theory({'Thing': data})"
+            )
+        more = {**bindings, **more}
+    check_names(more, symbols)
+    return more
 
 
 def check_names(names: Iterable[str], symbols: Mapping[str, Symbol]) -> None:

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from functools import reduce
 
-import torch
-
 from fol.compiler import build, pipeline
 from fol.compiler.formulas import Formulas
 from fol.compiler.inputs import Inputs
@@ -29,11 +27,9 @@ def compile_query(
     def compile(inputs: Inputs) -> pipeline.Program:
         formulas = Formulas(inputs, semantics)
         scope = reduce(formulas.terms.bind, query.head, Scope(query.span))
-        truths = formulas.lower(formula, scope)
-        truths = build.pointwise(torch.exp, truths) if semantics.in_log else truths
+        truths = formulas.truths(formula, scope)
         # A copy, as an atom alone would be a view of the user's table.
-        return pipeline.finish(
-            [build.op(indexing.owned, build.expanded(truths, scope.axes))], formulas.atoms, semantics
-        )
+        truths = build.op(indexing.owned, build.expanded(truths, scope.axes))
+        return pipeline.finish(pipeline.resolve([truths], formulas.atoms, semantics), inputs, semantics)
 
     return Programs(Usage([*query.head, formula], symbols, semantics.exponents), semantics, compile)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 
@@ -13,18 +12,9 @@ from fol.compiler.formulas import Formulas
 from fol.compiler.ir import Axis, Map, Node
 from fol.compiler.passes.batch_axioms import Batch
 from fol.compiler.scope import Scope
-from fol.compiler.terms import Terms
 from fol.runtime import inputs, quantifiers, terms
 from fol.runtime.aggregators import Custom, Extreme, Mean
 from fol.syntax.knowledge import Axiom
-
-
-def batch_scope(batch: Batch, lowering: Terms) -> tuple[Scope, Axis | None]:
-    scope = Scope(batch.statement.span)
-    if batch.counter is None:
-        return replace(scope, level=1), None  # the same names for axes as in a batch
-    scope = lowering.bind(scope, batch.counter)
-    return scope, scope.axes[0]
 
 
 def lower_theory(axioms: Sequence[Axiom], batches: Sequence[Batch], formulas: Formulas) -> list[Node]:
@@ -32,12 +22,12 @@ def lower_theory(axioms: Sequence[Axiom], batches: Sequence[Batch], formulas: Fo
     in_log, sampling = formulas.in_log, formulas.inputs.setting.sampling
     parts, along = [], []
     for batch in batches:
-        scope, counter = batch_scope(batch, formulas.terms)
+        scope = formulas.terms.batch_scope(batch)
         formulas.draws = (
             {id(batch.formula): batch.statement.sample} if sampling and batch.statement.sample else {}
         )
         parts.append(formulas.lower(batch.formula, scope))
-        along.append(counter)
+        along.append(scope.axes[0] if scope.axes else None)
     axis = Axis((0, 0), build.node_of(len(axioms)))
     order = [place for batch in batches for place in batch.places]
 
@@ -57,7 +47,7 @@ def lower_theory(axioms: Sequence[Axiom], batches: Sequence[Batch], formulas: Fo
     if len(axioms) == 1 and weights is NOTHING and not isinstance(formulas.semantics.sat.reducer, Custom):
         sat, truths = parts[0], in_source_order(parts)
     else:
-        rule, scope = formulas.semantics.sat, Scope(axioms[0].statement.span, axes=(axis,))
+        rule, scope = formulas.semantics.sat, Scope(axioms[0].statement.span, ("all", "sat"), (axis,))
         aggregation = Aggregation(
             scope, rule, formulas.inputs.scalar(rule.p), universal=True, weights=weights
         )

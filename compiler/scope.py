@@ -8,10 +8,10 @@ import torch
 
 from fol.compiler import build
 from fol.compiler.build import NOTHING, op, pointwise, take
-from fol.compiler.ir import Axes, Axis, Indexes, Node
+from fol.compiler.ir import Axes, Axis, Extent, Indexes, Node, Reduce, make
 from fol.errors import Span
 from fol.runtime import inputs
-from fol.runtime.aggregators import Mean
+from fol.runtime.aggregators import Mean, Reducer
 from fol.syntax.core import Formula
 
 
@@ -26,6 +26,7 @@ class Mask(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Scope:
     span: Span
+    title: tuple[str, str] = ("", "")  # the axioms and the innermost quantifier, for `explain`
     axes: Axes = ()
     # A variable's rows, a counter's values, or for a relation's atom that is known to hold, its tuples' places.
     indexes: Mapping[Hashable, Node] = field(default_factory=dict)
@@ -36,9 +37,9 @@ class Scope:
     level: int = 0  # axes made so far; as their names, it makes axioms share nodes up to renaming
     memo: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
-    def nested(self, deeper: bool = True) -> "Scope":
+    def nested(self, title: str = "") -> "Scope":
         outer = {axis: build.iota(axis) for axis in self.axes}
-        return replace(self, outer=outer, repeats=NOTHING, depth=self.depth + deeper)
+        return replace(self, title=(self.title[0], title), outer=outer, repeats=NOTHING, depth=self.depth + 1)
 
     def with_axis(self, size: Node, leading: bool = False, listed: bool = False) -> tuple["Scope", Axis]:
         axis = Axis((int(not leading), self.level), size, listed)
@@ -89,7 +90,29 @@ class Scope:
     def share(self, weights: Node, over: Axes) -> Node:
         """The mean of a mask or of weights."""
         numbers = pointwise(torch.Tensor.double, weights)
-        return build.reduce(numbers, over, Mean(in_log=False), build.node_of(1.0), 0.0, self.span)
+        return replace(self, title=(self.title[0], "guard")).reduce(numbers, over, Mean(in_log=False))
+
+    def reduce(
+        self,
+        body: Node,
+        over: Axes,
+        reducer: Reducer,
+        p: Node | float = 1.0,
+        vacuous: float = 0.0,
+        weights: Node = NOTHING,
+        parents: Indexes | None = None,
+    ) -> Node:
+        """With `parents`, `over` is one list, and each tuple counts for the place that it points to."""
+        space = build.ordered([*body.axes, *weights.axes, *over])
+        segments = parent_sizes = NOTHING
+        if parents:
+            segments = build.ravel([(index, build.size_of(axis)) for axis, index in parents.items()])
+            parent_sizes = build.pack(map(build.size_of, parents))
+        sizes = build.pack(make(Extent, (), (build.size_of(axis),), axis) for axis in space)
+        axes = tuple(new for axis in space for new in ((parents or ()) if axis in over else (axis,)))
+        inputs = (body, weights, segments, build.node_of(p), sizes, parent_sizes)
+        node = make(Reduce, axes, inputs, space, build.ordered(over), reducer, vacuous, self.span, self.title)
+        return build.aligned(node, build.ordered(axes))
 
 
 def conjunction(conditions: list[Node]) -> Node:

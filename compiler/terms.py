@@ -1,6 +1,7 @@
 """Lowering terms, and the crisp formulas over them."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from fol.compiler import build
 from fol.compiler.build import NOTHING, ROWS, const, node_of, op, pointwise, take
 from fol.compiler.inputs import Inputs
 from fol.compiler.ir import Axes, Axis, Node, Output, Site, make
+from fol.compiler.passes.batch_axioms import Batch
 from fol.compiler.scope import Scope, conjunction
 from fol.compiler.templates import Counter, Slot, parts
 from fol.runtime import calls, indexing, inputs, relations, terms
@@ -37,6 +39,11 @@ class Terms:
     def __init__(self, bound: Inputs) -> None:
         self.inputs = bound
         self._operations: dict[str, Subject] = {}
+
+    def batch_scope(self, batch: Batch) -> Scope:
+        scope = Scope(batch.statement.span, (batch.title, ""))
+        # Without a counter, axes get the same names as with one.
+        return replace(scope, level=1) if batch.counter is None else self.bind(scope, batch.counter)
 
     def bind(self, scope: Scope, variable: core.Variable | Counter) -> Scope:
         if isinstance(variable, Counter):

@@ -102,11 +102,18 @@ class Sum(Reducer):
 
 
 @dataclass(frozen=True)
-class Count(Reducer):
-    """Adds numbers of instances."""
+class Total(Reducer):
+    """A plain sum, of numbers that need not be truths."""
 
     def reduce(self, values: Tensor, groups: Groups, p: Exponent) -> Tensor:
         return groups.total(values)
+
+
+@dataclass(frozen=True)
+class Least(Reducer):
+    """Stands for `Quantifier.least`, which finds values and does not reduce them."""
+
+    count: int
 
 
 @dataclass(frozen=True)

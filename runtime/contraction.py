@@ -45,6 +45,9 @@ class Contraction:
     members: tuple[int, ...]
     picked: str  # the axis that the members axes become, or ""
 
+    def __str__(self) -> str:
+        return f"{','.join(self.factors + self.masks)}->{self.output}"
+
     def cost(self, sizes: Sequence[int]) -> Cost:
         size_of = self._sizes(sizes)
         terms = self.factors + self.masks

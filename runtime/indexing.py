@@ -114,6 +114,14 @@ def join_rows(lengths: tuple[int | None, ...], *parts: Tensor) -> Tensor:
     return torch.cat(rows) if len(rows) > 1 else rows[0]
 
 
+def split_rows(lengths: tuple[int | None, ...], whole: Tensor) -> list[Tensor]:
+    """The inverse of `join_rows`."""
+    pieces = whole.split([1 if length is None else length for length in lengths])
+    return [
+        piece.squeeze(0) if length is None else piece for length, piece in zip(lengths, pieces, strict=True)
+    ]
+
+
 def expand(value: Tensor, *sizes: int) -> Tensor:
     return value.expand(sizes)
 

@@ -10,9 +10,8 @@ from torch import Tensor
 
 from fol.errors import OptionError
 from fol.runtime.aggregators import known_laws
-from fol.runtime.groups import Groups
 from fol.runtime.logs import ZERO_BOUND, add_logs, to_log
-from fol.runtime.means import power_mean
+from fol.runtime.means import power_norm
 
 Connective = Callable[[Tensor, Tensor], Tensor]
 
@@ -109,7 +108,7 @@ class _Yager:
 
     def disjunction(self, a: Tensor, b: Tensor) -> Tensor:
         both = torch.stack(torch.broadcast_tensors(a, b))
-        return power_mean(both, Groups((0,), mass=1), self.p).squeeze(0).clamp(max=1)
+        return power_norm(both, self.p).clamp(max=1)
 
     def conjunction(self, a: Tensor, b: Tensor) -> Tensor:
         return complement(self.disjunction(complement(a), complement(b)))

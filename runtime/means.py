@@ -34,6 +34,8 @@ def safe_power(values: Tensor, p: float | Tensor) -> Tensor:
 
 
 def is_safe(means: Tensor) -> bool:
+    if means.numel() == 0:
+        return True
     if means.numel() == 1:
         return SAFE_LOW < means.item() < SAFE_HIGH
     low, high = torch.aminmax(means.detach())
@@ -44,15 +46,21 @@ def power_mean(values: Tensor, groups: Groups, p: float | Tensor) -> Tensor:
     """(weighted mean of values^p)^(1/p) in each group. An empty group gives some finite number."""
     mass = groups.mass
     if not isinstance(p, Tensor):
-        if p == 1:
+        if p == 1 and groups.weights is None:
             return groups.average(values)
         plain = not isinstance(mass, Tensor)
-        if p == 2 and plain and values.numel() <= costs.SMALL and costs.free_to_read(values):
+        if p == 2 and plain and 0 < values.numel() <= costs.SMALL and costs.free_to_read(values):
             norms: Tensor = torch.linalg.vector_norm(values, 2, groups.dims, True)
             if (norms.item() if norms.numel() == 1 else norms.detach().min().item()) > SAFE_LOW**0.5:
-                return norms * mass**-0.5
-    means: Tensor = _PowerMean.apply(values, groups.weights, p, groups)
+                return norms / mass**0.5
+    means: Tensor = _PowerMean.apply(values, groups.weights, p, groups, True)
     return means
+
+
+def power_norm(values: Tensor, p: float) -> Tensor:
+    """(sum of values^p)^(1/p) over axis 0."""
+    norms: Tensor = _PowerMean.apply(values, None, p, Groups((0,), mass=1), False)
+    return norms.squeeze(0)
 
 
 def log_power_mean(logs: Tensor, groups: Groups, p: float | Tensor, fine: bool = False) -> Tensor:
@@ -90,22 +98,22 @@ class _PowerMean(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, values: Tensor, weights: Tensor | None, p: float | Tensor, groups: Groups
-    ) -> Tensor:
+        ctx: Any, values: Tensor, weights: Tensor | None, p: float | Tensor, groups: Groups, is_mean: bool) -> Tensor:
         ctx.groups, ctx.p = groups, _number(p)
-        means, root = _evaluate(values, groups, ctx.p)
+        means, root = _evaluate(values, groups, ctx.p, is_mean)
+        means = means.clamp_(max=1 if is_mean else 2)  # rounding can pass 1, and a norm overflow
         ctx.save_for_backward(values, means, root)
         return means
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None, None, None]:
         values, means, root = ctx.saved_tensors
         groups, p = ctx.groups, ctx.p
         mass = groups.mass
         share = gradient / (mass + (mass == 0) if isinstance(mass, Tensor) else mass)
         if root is None and p == 2 and not any(ctx.needs_input_grad[1:]):
             slopes = values * groups.spread(share / means)
-            return slopes if groups.weights is None else slopes * groups.weights, None, None, None
+            return slopes if groups.weights is None else slopes * groups.weights, None, None, None, None
         if root is None:
             ratios = values / groups.spread(means)
         else:
@@ -118,13 +126,13 @@ class _PowerMean(torch.autograd.Function):
         if groups.weights is not None:
             slopes = slopes * groups.weights
         if not any(ctx.needs_input_grad[1:]):
-            return slopes, None, None, None
-        return slopes, *_parameter_gradients(ctx.needs_input_grad, ratios, share * means, groups, p), None
+            return slopes, None, None, None, None
+        return slopes, *_parameter_gradients(ctx.needs_input_grad, ratios, share * means, groups, p), None, None
 
 
-def _evaluate(values: Tensor, groups: Groups, p: float) -> tuple[Tensor, Tensor | None]:
+def _evaluate(values: Tensor, groups: Groups, p: float, is_mean: bool) -> tuple[Tensor, Tensor | None]:
     """The means; and, unless all are safely away from 0, their quotients by each group's extreme value."""
-    if abs(p) < NEAR_GEOMETRIC:
+    if abs(p) < NEAR_GEOMETRIC and is_mean:
         logs = to_log(values if p == 0 else values.double())
         means = log_power_mean(logs, groups, p).exp().to(values.dtype)
         return means, torch.ones_like(means)
@@ -137,7 +145,7 @@ def _evaluate(values: Tensor, groups: Groups, p: float) -> tuple[Tensor, Tensor 
     nudge = _nudge(scale)
     ratios = (values + groups.spread(nudge)).div_(groups.spread(scale + nudge))
     root = groups.average(power(ratios, p), if_empty=1) ** (1 / p)
-    return (scale * root).clamp(max=1), root
+    return scale * root, root
 
 
 def _parameter_gradients(

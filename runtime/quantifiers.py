@@ -14,11 +14,11 @@ from fol.runtime.aggregators import Exponent, Reducer
 from fol.runtime.contraction import Contraction, letter, root
 from fol.runtime.costs import Limits
 from fol.runtime.groups import Groups, group
-from fol.runtime.indexing import map_value, tensors
+from fol.runtime.indexing import ravel, tensors, unravel
 from fol.runtime.logics import complement
 from fol.runtime.logs import log_complement
 from fol.runtime.planning import Plan, Shape, plan
-from fol.runtime.tiling import Layout, Tiling
+from fol.runtime.tiling import Layout, Tiling, cut, windows
 
 # Above this, 1 - v has lost two digits, and is worked out again from the other side.
 NEAR_ONE = 0.99
@@ -35,6 +35,8 @@ class Quantifier:
     layouts: tuple[Layout, ...]
     limits: Limits
     span: Span
+    title: tuple[str, str]  # the axioms and the aggregation, for `explain`
+    listed: bool  # whether an axis is a list from a guard
 
     def run(
         self, sizes: tuple[int, ...], parents: tuple[int, ...] | None, p: Exponent, *inputs: Any
@@ -50,6 +52,38 @@ class Quantifier:
         else:
             results, _ = self._planned(sizes, groups, p, inputs, contract=True)
         return results.squeeze(reduced) if parents is None else results.unflatten(reduced[0], parents)
+
+    def least(self, sizes: tuple[int, ...], _parents: None, _p: Exponent, *inputs: Any) -> list[Tensor]:
+        """The smallest values, then their index on each reduced axis, which are the last axes.
+
+        Excluded instances count as 2.
+        """
+        kept, reduced = sizes[: self.shape.reduced[0]], sizes[self.shape.reduced[0] :]
+        count = min(getattr(self.reducer, "count", 1), prod(reduced))
+        device = _device(inputs)
+        best = torch.full((*kept, count), 3.0, dtype=torch.float64, device=device)
+        places = best.new_zeros(best.shape, dtype=torch.long)
+        tile = self.plan(sizes, 1.0, device, inputs).tile or sizes
+        for window in windows(sizes, tile) if count else ():
+            shape = [part.stop - part.start for part in window]
+            values, passes, _ = self.body(
+                *shape,
+                *[cut(value, layout, window) for value, layout in zip(inputs, self.layouts, strict=True)],
+            )
+            values = (values if passes is None else values.where(passes, 2)).expand(shape).flatten(len(kept))
+            values, found = values.topk(min(count, values.shape[-1]), largest=False)
+            starts = [part.start for part in window[len(kept) :]]
+            found = ravel(
+                [
+                    index + start
+                    for index, start in zip(unravel(found, shape[len(kept) :]), starts, strict=True)
+                ],
+                reduced,
+            )
+            rows = window[: len(kept)]
+            best[rows], order = torch.cat([best[rows], values], -1).topk(count, largest=False)
+            places[rows] = torch.cat([places[rows], found], -1).gather(-1, order)
+        return [best, *unravel(places, reduced)]
 
     def plan(
         self,
@@ -80,8 +114,7 @@ class Quantifier:
                 return self._whole(sizes, groups, p, inputs)
             untraced: Callable[..., tuple[Tensor, float | Tensor]] = torch.compiler.disable(self._planned)
             return untraced(sizes, groups, p, inputs, contract)
-        device = next((value.device for value in inputs if isinstance(value, Tensor)), torch.device("cpu"))
-        chosen = self.plan(tuple(sizes), p, device, inputs, contract)
+        chosen = self.plan(tuple(sizes), p, _device(inputs), inputs, contract)
         self.limits.allow(chosen.visits, self.span)
 
         def evaluate(tile: Sequence[int], pieces: Sequence[Any]) -> tuple[Tensor, float | Tensor]:
@@ -143,14 +176,17 @@ class Quantifier:
 
     def _empty(self, sizes: Sequence[int], groups: int, inputs: Sequence[Any]) -> Tensor:
         """The body is run on no instances, which gives the type and links the inputs to the result."""
-
-        def emptied(value: Any, layout: Layout) -> Any:
-            window = tuple(slice(None if axis is None else 0) for axis in layout)
-            return map_value(lambda leaf: leaf[window], value) if layout else value
-
-        values, _, _ = self.body(*[0] * len(sizes), *map(emptied, inputs, self.layouts))
+        window = [slice(0)] * len(sizes)
+        values, _, _ = self.body(
+            *[0] * len(sizes),
+            *[cut(value, layout, window) for value, layout in zip(inputs, self.layouts, strict=True)],
+        )
         shape = [size if axis not in self.shape.reduced else groups for axis, size in enumerate(sizes)]
         return (values.unsqueeze(0)[:0].sum() + self.vacuous).expand(shape)
+
+
+def _device(inputs: Sequence[Any]) -> torch.device:
+    return next((value.device for value in inputs if isinstance(value, Tensor)), torch.device("cpu"))
 
 
 def _reduce(values: Tensor, groups: Groups, reducer: Reducer, p: Exponent, vacuous: float) -> Tensor:

@@ -17,6 +17,19 @@ from fol.runtime.indexing import map_value, tensors
 Layout = tuple[int | None, ...]
 
 
+def windows(sizes: Sequence[int], tile: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    steps = zip(sizes, tile, strict=True)
+    return product(
+        *[[slice(at, min(at + step, size)) for at in range(0, size, step)] for size, step in steps]
+    )
+
+
+def cut(value: Any, layout: Layout, window: Sequence[slice]) -> Any:
+    """The part of an input that a tile reads."""
+    parts = tuple(slice(None) if axis is None else window[axis] for axis in layout)
+    return map_value(lambda leaf: leaf[parts], value) if layout else value
+
+
 @dataclass(frozen=True)
 class Tiling:
     """`evaluate(sizes, inputs)` gives a tile's partial aggregates, with the tile's rank, and their masses."""
@@ -49,12 +62,6 @@ class Tiling:
         flat = Tiling(evaluate, self.sizes, self.tile, self.reduced, layouts, self.memory_budget)
         results: tuple[Tensor, Tensor] = _Tiled.apply(flat, torch.is_grad_enabled(), *leaves)
         return results
-
-    def windows(self) -> Iterator[tuple[slice, ...]]:
-        steps = zip(self.sizes, self.tile, strict=True)
-        return product(
-            *[[slice(at, min(at + step, size)) for at in range(0, size, step)] for size, step in steps]
-        )
 
     def place(self, window: Sequence[slice]) -> tuple[slice, ...]:
         """Where a tile's partial aggregates go."""
@@ -113,7 +120,7 @@ class _Tiled(torch.autograd.Function):
         ctx.others = [None if isinstance(value, Tensor) else value for value in inputs]
         ctx.save_for_backward(*[value if isinstance(value, Tensor) else None for value in inputs])
         results: list[Tensor] = []
-        for window in tiling.windows():
+        for window in windows(tiling.sizes, tiling.tile):
             partial, mass, tracked = tiling.run(window, inputs, wanted if keep else ())
             if not results:
                 shape = [
@@ -141,7 +148,7 @@ class _Tiled(torch.autograd.Function):
             for saved, other in zip(ctx.saved_tensors, ctx.others, strict=True)
         ]
         totals = {at: inputs[at].new_zeros(inputs[at].shape) for at in wanted}
-        for ordinal, window in enumerate(tiling.windows()):
+        for ordinal, window in enumerate(windows(tiling.sizes, tiling.tile)):
             seed = gradient[tiling.place(window)]
             if ctx.slopes:
                 for at, slope in zip(wanted, ctx.slopes[ordinal], strict=True):

@@ -17,6 +17,7 @@ class Batch(NamedTuple):
     counter: Counter | None
     places: list[int]  # of its axioms
     statement: Statement  # of the first
+    title: str
 
 
 def batch_axioms(
@@ -33,7 +34,7 @@ def batch_axioms(
         else:
             templates = [Template(formula, None, [at]) for at, formula in enumerate(formulas)]
         for formula, counter, members in templates:
-            batches.append(
-                Batch(formula, counter, [places[at] for at in members], axioms[places[members[0]]].statement)
-            )
+            first = axioms[places[members[0]]]
+            title = first.name if counter is None else f"{first.name} and {len(members) - 1:,} more"
+            batches.append(Batch(formula, counter, [places[at] for at in members], first.statement, title))
     return batches

@@ -36,6 +36,7 @@ from fol.compiler.ir import (
 from fol.compiler.options import Semantics
 from fol.compiler.passes.contract_products import contract_products
 from fol.compiler.passes.keep_indexes import sources
+from fol.runtime.aggregators import Least
 from fol.runtime.planning import Footprint, Shape
 from fol.runtime.quantifiers import Quantifier
 
@@ -102,8 +103,11 @@ def _cut(
         layouts,
         semantics.limits,
         node.span,
+        node.title,
+        any(axis.listed for axis in space),
     )
-    return make(Run, node.axes, (build.node_of(quantifier), sizes, parent_sizes, p, *inputs))
+    method = Quantifier.least if isinstance(node.reducer, Least) else Quantifier.run
+    return make(Run, node.axes, (build.node_of(quantifier), sizes, parent_sizes, p, *inputs), method)
 
 
 def _kernel_test(node: Reduce, known: dict[Node, frozenset[Node] | None]) -> Callable[[Node], bool]:

@@ -1,0 +1,138 @@
+"""Rules as a layer: the knowledge enhancer of the NIoS and KENN papers."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from math import isfinite
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fol.compiler.bindings import as_tensors
+from fol.compiler.clauses import clauses_of
+from fol.compiler.inputs import Inputs
+from fol.compiler.moves import lower_enhancer
+from fol.compiler.options import Options, Semantics
+from fol.compiler.passes.batch_axioms import batch_axioms
+from fol.compiler.pipeline import Program
+from fol.compiler.programs import Programs, gather_bindings
+from fol.compiler.sources import SourceLike, read_source
+from fol.compiler.tables import Tabular
+from fol.compiler.usage import Usage
+from fol.errors import BindingError, OptionError
+from fol.files import atomic_write
+from fol.runtime.boosts import at_least_zero
+from fol.runtime.markers import Logits
+from fol.runtime.subjects import describe
+from fol.syntax import KnowledgeBase
+from fol.syntax.knowledge import Axiom, Statement
+from fol.syntax.limits import deep_recursion
+from fol.syntax.printer import declarations, quote, show
+
+
+class Weights(Tabular, dict[str, float]):
+    """Each clause's weight by its name. As a table, the strongest come first."""
+
+    def table(self) -> tuple[Sequence[str], Iterable[Sequence[str]]]:
+        ranked = sorted(self.items(), key=lambda entry: -entry[1])
+        return ("clause", "weight"), [(name, f"{weight:.4f}") for name, weight in ranked]
+
+
+class Enhancer(nn.Module):
+    """Moves tables of logits towards satisfying clauses, each with a weight of its own.
+
+    Call it with the tables and the relations, by name; it gives a dict of the tables, enhanced.
+    """
+
+    fixed: Tensor
+
+    def __init__(self, source: SourceLike, initial_weight: float = 0.5, *, validate: bool = True) -> None:
+        super().__init__()
+        if not (isinstance(initial_weight, int | float) and isfinite(initial_weight) and initial_weight >= 0):
+            raise OptionError(f"initial_weight must be a finite number, at least 0; got {initial_weight!r}")
+        self.knowledge, self.validate = read_source(source), validate
+        self._compiled = _Compiled(self.knowledge)
+        starts: dict[bool, list[float]] = {False: [], True: []}
+        for _, _, statement in self._compiled.clauses:
+            starts[statement.fixed].append(
+                float(initial_weight if statement.weight is None else statement.weight)
+            )
+        # In the order of the clauses. They may sink below 0, and then act as 0.
+        self.learned = nn.Parameter(torch.tensor(starts[False]))
+        self.register_buffer("fixed", torch.tensor(starts[True]), persistent=False)
+
+    def forward(self, bindings: Mapping[str, Any] | None = None, /, **more: Any) -> dict[str, Tensor]:
+        symbols, compiled = self.knowledge.symbols, self._compiled
+        given = gather_bindings(bindings, more, symbols)
+        tables = {
+            name: self._table(name, value)
+            for name, value in given.items()
+            if symbols[name].role in ("predicate", "family")
+        }
+        marked = {name: Logits(table, False) for name, table in tables.items()}
+        results = compiled.programs.run({**given, **marked}, (self.validate,), self._weights())
+        return {**tables, **dict(zip(compiled.tables, results, strict=True))}
+
+    @property
+    def weights(self) -> Weights:
+        values = self._weights().tolist()
+        return Weights(
+            (clause.name, values[slot])
+            for clause, slot in zip(self._compiled.clauses, self._compiled.slots, strict=True)
+        )
+
+    def source(self) -> str:
+        """The clauses as `.fol` text, with their present weights."""
+        lines = [declarations(self.knowledge)]
+        for (name, clause, statement), weight in zip(
+            self._compiled.clauses, self.weights.values(), strict=True
+        ):
+            formula = show(clause.written(), self.knowledge.symbols)
+            lines.append(f"{'@fixed ' * statement.fixed}@weight({weight:.9g}) {quote(name)}: {formula}")
+        return "\n".join(lines) + "\n"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes `source()` to a file."""
+        with atomic_write(path) as file:
+            file.write(self.source().encode())
+
+    def extra_repr(self) -> str:
+        return f"{len(self._compiled.clauses)} clauses"
+
+    def _weights(self) -> Tensor:
+        learned = at_least_zero(self.learned)
+        return torch.cat([learned, self.fixed]) if len(self.fixed) else learned
+
+    def _table(self, name: str, value: Any) -> Tensor:
+        table = as_tensors(value.grounding if isinstance(value, Logits) else value)
+        if not isinstance(table, Tensor) or not table.is_floating_point():
+            symbol = self.knowledge.symbols[name]
+            message = f"{symbol.role} `{name}`: expected a table of logits, got {describe(value)}"
+            raise BindingError(message, symbol.span, "an Enhancer takes a network's output, as floats")
+        return table
+
+
+class _Compiled:
+    """All that follows from the knowledge base. A copy or a pickle works it out again."""
+
+    def __init__(self, knowledge: KnowledgeBase) -> None:
+        self._knowledge, self._semantics = knowledge, Semantics(Options())
+        symbols = knowledge.symbols
+        with deep_recursion():
+            self.clauses = clauses_of(knowledge.axioms, symbols)
+            axioms = [
+                Axiom(name, clause.guarded(symbols), Statement(name, statement.span))
+                for name, clause, statement in self.clauses
+            ]
+            self._batches = batch_axioms(axioms, symbols, enabled=True)
+        order = sorted(range(len(self.clauses)), key=lambda at: self.clauses[at].statement.fixed)
+        self.slots = sorted(range(len(order)), key=order.__getitem__)
+        usage = Usage([batch.formula for batch in self._batches], symbols)
+        self.tables = [name for name in usage.names if symbols[name].role in ("predicate", "family")]
+        self.programs = Programs(usage, self._semantics, self._compile)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Compiled, (self._knowledge,)
+
+    def _compile(self, inputs: Inputs) -> Program:
+        return lower_enhancer(self._batches, self.slots, self.tables, inputs, self._semantics)
