@@ -113,8 +113,9 @@ class Symbols:
         if name in BUILT_IN and role in ("predicate", "relation", "function"):
             self.report.error(f"`{name}` is built in, and cannot stand here as {with_article(role)}", span)
             return None
-        if name == "_" and role == "domain":
-            self.report.error("`_` is not a domain", span, "it stands for any domain in a signature")
+        if name == "_":
+            advice = "it is a wildcard only in a signature; in a formula, bind a variable with `exists`"
+            self.report.error(f"`_` cannot stand as {with_article(role)}", span, advice)
             return None
         # Bindings can suggest a near symbol, but they never see these names.
         if near := self.report.misspelling_of(name, scope.sets if role == "domain" else scope.members):
