@@ -100,11 +100,17 @@ def explain_sizes(knowledge: KnowledgeBase, sizes: Mapping[str, int], **options:
     bindings: dict[str, Any] = {}
     for name in usage.names:
         symbol = usage.symbols[name]
+        if symbol.role == "domain" and name not in usage.required and name not in sizes:
+            continue
         if symbol.role == "domain":
             rows = torch.empty(size_of(name), 0)
             bindings[name] = (rows,) * usage.columns[name] if name in usage.columns else rows
         elif symbol.role == "relation" and name in sizes:
-            bounds = {position: size_of(domain) for position, domain in usage.domains[name]}
+            bounds = {
+                position: size_of(domain)
+                for position, domain in usage.domains[name]
+                if domain in usage.required or domain in sizes
+            }
             columns = [
                 torch.randint(max(bounds.get(at, sizes[name]), 1), (sizes[name],), generator=generator)
                 for at in range(len(symbol.signature))

@@ -88,6 +88,16 @@ class Inputs:
         )
         raise missing(symbol, advice) if advice else missing(symbol)
 
+    def domains(self, name: str) -> dict[tuple[int, str], bool]:
+        """The entries of `Usage.domains` whose sizes are known."""
+        return {
+            (position, domain): by_variable
+            for (position, domain), by_variable in self.usage.domains[name].items()
+            if domain in self.usage.required
+            or self.kind(domain) != UNBOUND
+            or self.symbols[domain].size is not None
+        }
+
     def individuals(self, domain: str) -> Node | None:
         """The domain's rows, or None if its individuals are their own numbers."""
         if self.symbols[domain].role != "domain" or self.kind(domain) != "data":
@@ -117,7 +127,7 @@ class Inputs:
             rows = op(relations.aligned_length, self.relation(symbol.on), self.subject(symbol.on))
             source = ((0, f"one for each tuple of `{symbol.on}`"),)
             return op(inputs.check_table, self.value(name), subject, 1, source, rows, axes=(ROWS,))
-        domains = self.usage.domains[name]
+        domains = self.domains(name)
         sources = tuple((position, f"one for each individual of `{domain}`") for position, domain in domains)
         sizes = [self.size(domain) for _, domain in domains]
         axes = tuple(map(build.table_axis, range(subject.arity)))
@@ -130,7 +140,7 @@ class Inputs:
     def relation(self, name: str) -> Node:
         """The relation's tuples, indexed."""
         if name not in self._relations:
-            symbol, domains = self.symbols[name], list(self.usage.domains[name])
+            symbol, domains = self.symbols[name], list(self.domains(name))
             if self.kind(name) == "bools":
                 source = self.table(name)
             elif self.kind(name) == UNBOUND and symbol.tuples is not None:

@@ -21,6 +21,7 @@ class Usage:
         for expression in expressions:
             for node in descendants(expression):
                 self._note(node)
+        self.required = set(self.names)
         self._add_signatures()
 
     def _note(self, node: Expression) -> None:
@@ -53,8 +54,10 @@ class Usage:
                     domains[key] = domains.get(key, False) or isinstance(argument, Variable)
 
     def _add_signatures(self) -> None:
-        """A declared domain counts too, if its size is known anyway."""
+        """A declared domain counts too, but need not be bound."""
         for name, domains in self.domains.items():
             for position, domain in enumerate(self.symbols[name].signature):
-                if domain is not None and (domain in self.names or self.symbols[domain].size is not None):
+                if domain is not None:
+                    if self.symbols[domain].role == "domain":
+                        self.names[domain] = None
                     domains.setdefault((position, domain), False)

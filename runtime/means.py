@@ -98,7 +98,8 @@ class _PowerMean(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, values: Tensor, weights: Tensor | None, p: float | Tensor, groups: Groups, is_mean: bool) -> Tensor:
+        ctx: Any, values: Tensor, weights: Tensor | None, p: float | Tensor, groups: Groups, is_mean: bool
+    ) -> Tensor:
         ctx.groups, ctx.p = groups, _number(p)
         means, root = _evaluate(values, groups, ctx.p, is_mean)
         means = means.clamp_(max=1 if is_mean else 2)  # rounding can pass 1, and a norm overflow
@@ -127,7 +128,12 @@ class _PowerMean(torch.autograd.Function):
             slopes = slopes * groups.weights
         if not any(ctx.needs_input_grad[1:]):
             return slopes, None, None, None, None
-        return slopes, *_parameter_gradients(ctx.needs_input_grad, ratios, share * means, groups, p), None, None
+        return (
+            slopes,
+            *_parameter_gradients(ctx.needs_input_grad, ratios, share * means, groups, p),
+            None,
+            None,
+        )
 
 
 def _evaluate(values: Tensor, groups: Groups, p: float, is_mean: bool) -> tuple[Tensor, Tensor | None]:

@@ -18,7 +18,7 @@ from fol.runtime.indexing import ravel, tensors, unravel
 from fol.runtime.logics import complement
 from fol.runtime.logs import log_complement
 from fol.runtime.planning import Plan, Shape, plan
-from fol.runtime.tiling import Layout, Tiling, cut, windows
+from fol.runtime.tiling import Layout, Partial, Tiling, cut, extents, windows
 
 # Above this, 1 - v has lost two digits, and is worked out again from the other side.
 NEAR_ONE = 0.99
@@ -65,10 +65,10 @@ class Quantifier:
         places = best.new_zeros(best.shape, dtype=torch.long)
         tile = self.plan(sizes, 1.0, device, inputs).tile or sizes
         for window in windows(sizes, tile) if count else ():
-            shape = [part.stop - part.start for part in window]
+            shape = extents(window)
             values, passes, _ = self.body(
                 *shape,
-                *[cut(value, layout, window) for value, layout in zip(inputs, self.layouts, strict=True)],
+                *cut(inputs, self.layouts, window),
             )
             values = (values if passes is None else values.where(passes, 2)).expand(shape).flatten(len(kept))
             values, found = values.topk(min(count, values.shape[-1]), largest=False)
@@ -107,17 +107,17 @@ class Quantifier:
 
     def _planned(
         self, sizes: Sequence[int], groups: int, p: Exponent, inputs: Sequence[Any], contract: bool
-    ) -> tuple[Tensor, float | Tensor]:
+    ) -> Partial:
         if torch.compiler.is_compiling():
             # Traced code cannot branch on underflow, and the tracing compiler fuses the whole by itself.
             if self.shape.elements(sizes) * 4 <= self.limits.memory_budget:
                 return self._whole(sizes, groups, p, inputs)
-            untraced: Callable[..., tuple[Tensor, float | Tensor]] = torch.compiler.disable(self._planned)
+            untraced: Callable[..., Partial] = torch.compiler.disable(self._planned)
             return untraced(sizes, groups, p, inputs, contract)
         chosen = self.plan(tuple(sizes), p, _device(inputs), inputs, contract)
         self.limits.allow(chosen.visits, self.span)
 
-        def evaluate(tile: Sequence[int], pieces: Sequence[Any]) -> tuple[Tensor, float | Tensor]:
+        def evaluate(tile: Sequence[int], pieces: Sequence[Any]) -> Partial:
             exponent, *pieces = pieces
             if chosen.contraction is None:
                 return self._whole(tile, groups, exponent, pieces)
@@ -135,9 +135,7 @@ class Quantifier:
             reduced, keepdim=True
         )
 
-    def _whole(
-        self, sizes: Sequence[int], count: int, p: Exponent, inputs: Sequence[Any]
-    ) -> tuple[Tensor, float | Tensor]:
+    def _whole(self, sizes: Sequence[int], count: int, p: Exponent, inputs: Sequence[Any]) -> Partial:
         values, weights, segments = self.body(*sizes, *inputs)
         if values.shape != tuple(sizes):
             values = values.expand(sizes)
@@ -146,7 +144,7 @@ class Quantifier:
 
     def _contract(
         self, contraction: Contraction, sizes: Sequence[int], p: float, inputs: Sequence[Any]
-    ) -> tuple[Tensor, float | Tensor] | None:
+    ) -> Partial | None:
         contracted = contraction.sum_powers(sizes, inputs, p, self.reducer.in_log)
         if contracted is None:
             return None
@@ -179,7 +177,7 @@ class Quantifier:
         window = [slice(0)] * len(sizes)
         values, _, _ = self.body(
             *[0] * len(sizes),
-            *[cut(value, layout, window) for value, layout in zip(inputs, self.layouts, strict=True)],
+            *cut(inputs, self.layouts, window),
         )
         shape = [size if axis not in self.shape.reduced else groups for axis, size in enumerate(sizes)]
         return (values.unsqueeze(0)[:0].sum() + self.vacuous).expand(shape)
