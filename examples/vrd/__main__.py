@@ -1,0 +1,11 @@
+import sys
+
+try:
+    from fol.examples.vrd.cli import main
+except ModuleNotFoundError as error:
+    if error.name not in ("matplotlib", "pydantic", "scipy"):
+        raise
+    sys.exit(f"error: this example needs {error.name}. Install it with: pip install 'torchfol[vrd]'")
+
+if __name__ == "__main__":
+    sys.exit(main())

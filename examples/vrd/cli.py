@@ -1,0 +1,198 @@
+"""The command line: `python -m fol.examples.vrd train | predict | results | download`."""
+
+import os
+import shlex
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import ValidationError
+from rich.console import Console
+from rich.table import Table
+from torch import distributed
+
+import fol
+from fol.examples.vrd import download, experiment, study
+from fol.examples.vrd.drawing import box_name, draw_scene
+from fol.examples.vrd.generated import generate_dataset
+from fol.examples.vrd.knowledge import predicate_names
+from fol.examples.vrd.loading import PICTURE_FORM, load_dataset, load_picture
+from fol.examples.vrd.model import Settings
+from fol.examples.vrd.page import write_page
+from fol.examples.vrd.published import TARGETS
+from fol.examples.vrd.ranking import rank_triples
+from fol.examples.vrd.scenes import Dataset, InputError, validation_split
+from fol.examples.vrd.storage import MODELS, load_model
+
+GENERATED_STEPS = 300
+
+
+def _say(text: str | Table) -> None:
+    # Names and paths are the user's, so nothing in them is markup.
+    Console(markup=False, emoji=False, highlight=False).print(text, soft_wrap=isinstance(text, str))
+
+
+def _dataset(arguments: Namespace) -> Dataset:
+    dataset = generate_dataset() if arguments.data is None else load_dataset(arguments.data)
+    return validation_split(dataset) if arguments.validate else dataset
+
+
+def _steps(arguments: Namespace) -> int | None:
+    return arguments.steps or (GENERATED_STEPS if arguments.data is None else None)
+
+
+def _settings(arguments: Namespace) -> Settings:
+    chosen = {name: getattr(arguments, name) for name in Settings.model_fields}
+    try:
+        settings = Settings.model_validate(chosen | {"steps": _steps(arguments)})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"--{str(first['loc'][0]).replace('_', '-')}: {first['msg']}") from None
+    if settings.model != "ltn" and (settings.aggregator != "hmean" or not settings.joint_features):
+        raise InputError("--aggregator and --no-joint-features apply to --model ltn only")
+    return settings
+
+
+@contextmanager
+def _process_group() -> Iterator[int]:
+    """Joins the other processes that torchrun started, if it did. Gives this one's rank."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        yield 0
+        return
+    distributed.init_process_group("gloo")
+    try:
+        yield distributed.get_rank()
+    finally:
+        distributed.destroy_process_group()
+
+
+def _show_metrics(metrics: experiment.Metrics, dataset: Dataset) -> None:
+    source, target = TARGETS.get(metrics.settings.model, ("", {}))
+    columns = {"this run": metrics.recalls} | ({f"{source}, on VRD": target} if target else {})
+    table = Table("recall, %", *columns)
+    for name in metrics.recalls:
+        values = [column.get(name) for column in columns.values()]
+        table.add_row(name, *("-" if value is None else f"{value:.2f}" for value in values))
+    _say(table)
+    _say(f"Measured on {dataset.origin}, after {metrics.training_seconds:.0f} s of training.")
+    _say(f"{metrics.rule_breaking_percent:.1f}% of the predicted predicates break a constraint.")
+
+
+def _train(arguments: Namespace) -> None:
+    settings, dataset = _settings(arguments), _dataset(arguments)
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    with _process_group() as rank:
+        if rank == 0 and dataset.generated:
+            _say("No --data: training on GENERATED scenes. Their figures say nothing about the real dataset.")
+        model, seconds = experiment.train(settings, dataset, progress=rank == 0)
+    if rank == 0:
+        metrics, predictions = experiment.measure(model, seconds, dataset)
+        experiment.write_run(arguments.out, model, metrics, predictions, dataset)
+        _show_metrics(metrics, dataset)
+        _say(f"Wrote the model, its metrics and its predictions to {arguments.out}")
+
+
+def _predict(arguments: Namespace) -> None:
+    if arguments.image and not arguments.draw:
+        raise InputError("--image is the background of the drawing, so it needs --draw")
+    picture, model = load_picture(arguments.boxes), load_model(arguments.model)
+    (scene,) = rank_triples(model.score, [picture], given_pairs=False, top=arguments.top)
+    if len(scene.triples):
+        table = Table("subject", "predicate", "object", "score")
+        for (first, predicate, second), score in zip(scene.triples, scene.scores, strict=True):
+            table.add_row(
+                box_name(scene, first), predicate_names()[predicate], box_name(scene, second), f"{score:.3g}"
+            )
+        _say(table)
+    else:
+        _say(f"No triples: a relationship needs two boxes, and {arguments.boxes} has {len(scene.labels)}.")
+    if arguments.draw:
+        draw_scene(scene, arguments.draw, arguments.image)
+        _say(f"Drew the scene graph in {arguments.draw}")
+
+
+def _results(arguments: Namespace) -> None:
+    dataset, page = _dataset(arguments), arguments.page or arguments.out / "vrd-results.md"
+    plan = study.plan(arguments.seeds, _steps(arguments))
+    options = {"--data": "DIR" if arguments.data else None, "--steps": arguments.steps}
+    options |= {"--seeds": arguments.seeds, "--workers": arguments.workers}
+    words = [str(word) for option in options.items() if option[1] for word in option]
+    command = shlex.join(
+        ["python", "-m", "fol.examples.vrd", "results", *words] + ["--validate"] * arguments.validate
+    )
+    for finished in study.run(plan, dataset, arguments.out, arguments.workers):
+        write_page(
+            page, study.Findings(finished), len(plan), f"{command} --out RUNS --page PAGE", arguments.workers
+        )
+        _say(f"{len(finished)} of {len(plan)} runs are in {page}")
+
+
+def _download(arguments: Namespace) -> None:
+    download.download(arguments.out, arguments.annotations_url, arguments.detections_url)
+    dataset = load_dataset(arguments.out)
+    _say(f"{arguments.out} holds {len(dataset.train)} training and {len(dataset.test)} test pictures.")
+    _say("The dataset is by Lu, Krishna, Bernstein and Fei-Fei (2016), and is for research use only.")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"expected a whole number of at least 1, got {text!r}")
+    return int(text)
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="python -m fol.examples.vrd", description="Visual relationship detection.")
+    commands = parser.add_subparsers(required=True, dest="command")
+    runs = ArgumentParser(add_help=False)
+    runs.add_argument("--data", type=Path, help="the dataset's folder; without it, scenes are generated")
+    runs.add_argument("--out", type=Path, required=True, help="the folder to write to")
+    runs.add_argument("--steps", type=_count, help="training steps, in place of the model's own number")
+    runs.add_argument("--validate", action="store_true", help="measure on held-out training pictures")
+
+    train = commands.add_parser("train", parents=[runs], help="train and measure one model")
+    train.set_defaults(run=_train)
+    train.add_argument("--model", choices=list(MODELS), default="best")
+    train.add_argument("--no-rules", dest="rules", action="store_false", help="the same model without logic")
+    train.add_argument(
+        "--label-share", type=float, default=1.0, help="of the pictures that keep their triples"
+    )
+    train.add_argument("--seed", type=int, default=0)
+    train.add_argument("--rate", type=float, help="the learning rate, in place of the model's own")
+    train.add_argument("--aggregator", choices=["hmean", "min"], default="hmean", help="ltn: over the axioms")
+    train.add_argument("--no-joint-features", dest="joint_features", action="store_false", help="ltn only")
+
+    predict = commands.add_parser("predict", help="find the relationships in one picture")
+    predict.set_defaults(run=_predict)
+    predict.add_argument("model", type=Path, help="the folder or the model file that `train` wrote")
+    predict.add_argument("boxes", type=Path, help=f"a JSON file: {PICTURE_FORM}")
+    predict.add_argument("--top", type=_count, default=10, help="how many triples")
+    predict.add_argument("--draw", type=Path, help="an .svg, .png or .pdf file for the scene graph")
+    predict.add_argument("--image", type=Path, help="the picture, to draw over")
+
+    results = commands.add_parser("results", parents=[runs], help="run everything and write the results page")
+    results.set_defaults(run=_results)
+    results.add_argument("--page", type=Path, help="the Markdown file to write; by default, in --out")
+    results.add_argument("--seeds", type=_count, default=3)
+    results.add_argument("--workers", type=_count, default=2, help="runs at a time, with one thread each")
+
+    fetch = commands.add_parser("download", help="fetch the dataset from its authors")
+    fetch.set_defaults(run=_download)
+    fetch.add_argument("--out", type=Path, required=True, help="the folder to write to")
+    fetch.add_argument("--annotations-url", default=download.ANNOTATIONS_URL, help="of json_dataset.zip")
+    fetch.add_argument("--detections-url", default=download.DETECTIONS_URL, help="of the .mat files' folder")
+    return parser
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(words)
+    try:
+        arguments.run(arguments)
+    except (fol.Error, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return 0

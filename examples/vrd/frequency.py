@@ -1,0 +1,33 @@
+"""The baseline that only counts."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fol.examples.vrd.knowledge import members
+from fol.examples.vrd.model import Model, Settings
+from fol.examples.vrd.pairs import Pairs
+from fol.examples.vrd.scenes import Scene
+
+
+class CountingModel(Model):
+    """A model that remembers how often training showed each subject class, object class and predicate."""
+
+    counts: Tensor
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        classes = len(members("Class"))
+        self.register_buffer("counts", torch.zeros(classes, classes, len(members("Rel"))))
+
+
+class Frequency(CountingModel):
+    """How often the two classes had each predicate, smoothed by the predicates' overall shares."""
+
+    def learn(self, scenes: Sequence[Scene], progress: bool) -> None:
+        self.counts = Pairs(scenes).type_counts()
+
+    def score(self, pairs: Pairs, rows: Tensor, related: bool) -> Tensor:
+        smoothed = self.counts[pairs.classes(rows)] + self.counts.sum(dim=(0, 1)) / self.counts.sum()
+        return smoothed / smoothed.sum(dim=1, keepdim=True)

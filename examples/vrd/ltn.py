@@ -1,0 +1,114 @@
+"""The Logic Tensor Network of Donadello and Serafini: the rules are the loss."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+import fol
+from fol.examples.vrd.geometry import JOINT_FEATURES, PAPER_FEATURES, Geometry
+from fol.examples.vrd.knowledge import kinds_of_classes, knowledge_base, listed, members
+from fol.examples.vrd.model import Model, Settings
+from fol.examples.vrd.pairs import Pairs
+from fol.examples.vrd.sampling import Examples, Sampler
+from fol.examples.vrd.scenes import Scene
+
+STEPS = 2500
+RATE = 0.003
+L2 = 1e-5
+POSITIVES_PER_PREDICATE = 8
+NEGATIVES = 128
+
+Regions = dict[str, Tensor]
+
+
+def regions(pairs: Pairs, boxes: Tensor) -> Regions:
+    return {"label": pairs.labels[boxes], "corners": pairs.boxes[boxes]}
+
+
+class Relations(nn.Module):
+    """Grounds `Rel`, as logits: a tensor network for each predicate, on the vector of Equation 9."""
+
+    def __init__(self, joint_features: bool) -> None:
+        super().__init__()
+        features = PAPER_FEATURES - (0 if joint_features else JOINT_FEATURES)
+        self.network = fol.nn.TensorNetwork(
+            features, len(members("Rel")), categories=[len(members("Class"))] * 2, logits=True
+        )
+        # The starting point of the authors' code: W = V = 0, b = -1, u = 1.
+        for name, parameter in self.network.named_parameters():
+            nn.init.constant_(parameter, {"bias": -1, "mix": 1}.get(name, 0))
+
+    def forward(self, x: Regions, y: Regions) -> Tensor:
+        features = Geometry(x["corners"], y["corners"]).paper_features()[:, : self.network.features]
+        logits: Tensor = self.network(x["label"], y["label"], features)
+        return logits
+
+
+def rmsprop(parameters: list[nn.Parameter], rate: float = RATE) -> torch.optim.Optimizer:
+    """As in TensorFlow 1, the mean square starts at 1, which makes the first steps small."""
+    optimizer = torch.optim.RMSprop(parameters, lr=rate, alpha=0.9, eps=1e-5)
+    for parameter in parameters:
+        optimizer.state[parameter] = {"step": torch.zeros(()), "square_avg": torch.ones_like(parameter)}
+    return optimizer
+
+
+def compile_theory(settings: Settings, relations: nn.Module) -> fol.Theory:
+    return fol.compile(
+        knowledge_base("ltn" if settings.rules else "examples"),
+        {"Rel": fol.logits(relations)},
+        logic="lukasiewicz",
+        forall="hmean",
+        sat=settings.aggregator,
+        sharded=["Region"],
+    )
+
+
+def draw_examples(sampler: Sampler) -> Examples:
+    """One batch, which all the axioms share."""
+    return sampler.examples(sampler.triples_per_predicate(POSITIVES_PER_PREDICATE), NEGATIVES)
+
+
+def draw_bindings(sampler: Sampler) -> dict[str, object]:
+    examples = draw_examples(sampler)
+    boxes = regions(sampler.pairs, examples.batch.boxes)
+    # The rule-based grounding: a box is wholly of its label's class, and so of that class's kinds.
+    return examples.bindings() | {"Region": boxes, "Kind": kinds_of_classes()[boxes["label"]]}
+
+
+def _equivalent_predicates() -> list[list[int]]:
+    groups: dict[str, set[int]] = defaultdict(set)
+    for group, names in listed("equivalences"):
+        groups[group] |= {members("Rel").index(name) for name in names}
+    return [sorted(group) for group in groups.values()]
+
+
+class LogicTensorNetwork(Model):
+    prior: Tensor
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.relations = Relations(settings.joint_features)
+        self.register_buffer("prior", torch.zeros(len(members("Rel"))))
+
+    def learn(self, scenes: Sequence[Scene], progress: bool) -> None:
+        pairs = Pairs(scenes)
+        self.prior = pairs.predicates.bincount(minlength=len(self.prior)) / len(pairs.predicates)
+        sampler = Sampler(pairs, self.settings.seed)
+        fol.fit(
+            compile_theory(self.settings, self.relations),
+            lambda _: draw_bindings(sampler),
+            steps=self.settings.steps or STEPS,
+            optimizer=lambda parameters: rmsprop(parameters, self.settings.rate or RATE),
+            l2=L2,
+            record_every=100,
+            progress=progress,
+        )
+
+    def score(self, pairs: Pairs, rows: Tensor, related: bool) -> Tensor:
+        subjects, objects = regions(pairs, pairs.subject[rows]), regions(pairs, pairs.object[rows])
+        truths: Tensor = self.relations(subjects, objects).sigmoid()
+        for group in _equivalent_predicates():
+            truths[:, group] = truths[:, group].amax(dim=1, keepdim=True)
+        return truths * self.prior

@@ -1,0 +1,109 @@
+"""Every ordered pair of boxes of some scenes, as flat tensors that batches are cut from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fol.examples.vrd.geometry import Geometry
+from fol.examples.vrd.knowledge import members
+from fol.examples.vrd.scenes import Floats, Scene
+
+CONTEXT_FEATURES = 12
+
+
+def _scaled(boxes: Floats) -> Floats:
+    # The dataset has no picture sizes. A box includes its last pixel, so its area is never 0.
+    edges = boxes - np.tile(boxes[:, :2].min(axis=0, initial=0), 2) + (0, 0, 1, 1)
+    return np.asarray(edges / np.tile(edges[:, 2:].max(axis=0, initial=1), 2))
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: Tensor  # of `Pairs`, each once
+    boxes: Tensor  # those that the rows mention: the domain `Region`
+    index: Tensor  # [2, rows], into `boxes`: the relation `Pair`
+    places: Tensor  # where each row that was asked for lies in `rows`
+
+
+class Pairs:
+    """A scene of n boxes has n² rows here: row `starts[scene] + i * n + j` pairs box i with box j."""
+
+    def __init__(self, scenes: Sequence[Scene]) -> None:
+        self.boxes = torch.from_numpy(np.concatenate([_scaled(s.boxes) for s in scenes]))
+        self.labels = torch.from_numpy(np.concatenate([s.labels for s in scenes]))
+        self.confidences = torch.from_numpy(np.concatenate([s.confidences for s in scenes])).float()
+        counts = torch.tensor([len(s.labels) for s in scenes])
+        self.starts = (counts**2).cumsum(0) - counts**2
+        self.scene = torch.repeat_interleave(counts**2)
+        start, count, first_box = (t[self.scene] for t in (self.starts, counts, counts.cumsum(0) - counts))
+        place = torch.arange(len(self.scene)) - start
+        i, j = place // count, place % count
+        self.subject, self.object = first_box + i, first_box + j
+        self.reverse = start + j * count + i
+        self.distinct = i != j
+
+        triple_counts = torch.tensor([len(s.triples) for s in scenes])
+        owner = torch.repeat_interleave(triple_counts)
+        subjects, self.predicates, objects = torch.from_numpy(np.concatenate([s.triples for s in scenes])).T
+        # Triple t says that `predicates[t]` holds of the row `annotated[t]`.
+        self.annotated = self.starts[owner] + subjects * counts[owner] + objects
+        self.related = torch.zeros_like(self.distinct).index_fill_(0, self.annotated, True)
+        # A picture without triples says nothing about its pairs, so it gives no negative examples.
+        self.unrelated = self.distinct & ~self.related & (triple_counts > 0)[self.scene]
+
+    def __len__(self) -> int:
+        return len(self.scene)
+
+    def classes(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return self.labels[self.subject[rows]], self.labels[self.object[rows]]
+
+    def batch(self, rows: Tensor, *, reverses: bool = False) -> Batch:
+        """The given rows without repeats, with their reverses if asked."""
+        wanted = torch.cat([rows, self.reverse[rows]]) if reverses else rows
+        distinct, places = wanted.unique(return_inverse=True)
+        boxes, index = torch.stack([self.subject[distinct], self.object[distinct]]).unique(
+            return_inverse=True
+        )
+        return Batch(distinct, boxes, index, places[: len(rows)])
+
+    def type_counts(self) -> Tensor:
+        """`[Class, Class, Rel]`: how many triples have that subject, object and predicate."""
+        counts = torch.zeros(len(members("Class")), len(members("Class")), len(members("Rel")))
+        return counts.index_put_((*self.classes(self.annotated), self.predicates), torch.ones(()), True)
+
+    def _geometry(self) -> Geometry:
+        return Geometry(self.boxes[self.subject], self.boxes[self.object])
+
+    @cached_property
+    def rich_features(self) -> Tensor:
+        return self._geometry().rich_features().float()
+
+    @cached_property
+    def layout(self) -> Tensor:
+        logits = self._geometry().layout()
+        return torch.stack([logits[name] for name in members("Layout")], dim=1).float()
+
+    @cached_property
+    def context(self) -> Tensor:
+        """How each box compares with the others of its class as a partner: a shirt has one wearer."""
+        geometry = self._geometry()
+        fits = torch.cat([geometry.object_inside, 2 * geometry.iou, -2 * geometry.distance], dim=1).float()
+        rivals = (self.object * len(members("Class")) + self.labels[self.subject]).unique(
+            return_inverse=True
+        )[1]
+        best = _best_of_group(fits, rivals, self.distinct)
+        best_of_any_class = _best_of_group(fits[:, ::2], self.object, self.distinct)
+        crowd = rivals.bincount()[rivals, None].log()
+        one_way = torch.cat([3 * (fits - best), 2 * (fits[:, ::2] - best_of_any_class), crowd], dim=1)
+        return torch.cat([one_way, one_way[self.reverse]], dim=1)
+
+
+def _best_of_group(values: Tensor, groups: Tensor, competing: Tensor) -> Tensor:
+    """For each competing row, the columns' maxima over its group; other rows keep their own values."""
+    index = groups[competing, None].expand(-1, values.shape[1])
+    best = torch.zeros_like(values).scatter_reduce(0, index, values[competing], "amax", include_self=False)
+    return torch.where(competing[:, None], best[groups], values)

@@ -1,0 +1,52 @@
+"""From a model's scores to each picture's best triples."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from fol.examples.vrd.evaluation import CUTOFFS
+from fol.examples.vrd.pairs import Pairs
+from fol.examples.vrd.scenes import Scene
+
+CHUNK = 4096
+# Gives `[rows, Rel]`. The flag says whether the pairs are known to be related, as in predicate detection.
+Scorer = Callable[[Pairs, Tensor, bool], Tensor]
+
+
+@torch.no_grad()
+def rank_triples(
+    score: Scorer,
+    scenes: Sequence[Scene],
+    *,
+    given_pairs: bool,
+    top: int = max(CUTOFFS),
+    predicates: Iterable[int] | None = None,
+) -> list[Scene]:
+    """The scenes with their `top` best triples in place of their own.
+
+    With `given_pairs` there is one candidate for each of a scene's triples, scored on its own. Otherwise
+    every pair of two boxes is one, and its scores are multiplied by both boxes' confidences.
+    `predicates` limits the choice, for a dataset that has only some of them.
+    """
+    pairs = Pairs(scenes)
+    rows = pairs.annotated if given_pairs else pairs.distinct.nonzero()[:, 0]
+    if not len(rows):
+        return [replace(scene, triples=scene.triples[:0]) for scene in scenes]
+    scores = torch.cat([score(pairs, chunk, given_pairs) for chunk in rows.split(CHUNK)])
+    columns = torch.tensor(sorted(range(scores.shape[1]) if predicates is None else predicates))
+    scores = (
+        scores[:, columns]
+        * (pairs.confidences[pairs.subject[rows]] * pairs.confidences[pairs.object[rows]])[:, None]
+    )
+    counts = pairs.scene[rows].bincount(minlength=len(scenes)).tolist()
+    ranked = []
+    for scene, start, own, table in zip(
+        scenes, pairs.starts, rows.split(counts), scores.split(counts), strict=True
+    ):
+        best, places = table.flatten().topk(min(top, table.numel()))
+        pair, boxes = own[places // len(columns)] - start, max(len(scene.labels), 1)
+        triples = torch.stack([pair // boxes, columns[places % len(columns)], pair % boxes], dim=1)
+        ranked.append(replace(scene, triples=triples.numpy(), scores=best.double().numpy()))
+    return ranked
