@@ -171,7 +171,6 @@ def time_step(name: str, folder: Path | None, steps: int) -> Timing:
     model = recipe.LogicTensorNetwork(Settings(model="ltn"))
     module, sat = SET_UPS[name](model, Sampler(Pairs(_dataset(folder).train), seed=0))
     optimizer = recipe.rmsprop(list(module.parameters()))
-    optimizer.param_groups[0]["weight_decay"] = 2 * recipe.L2
     moments = []
     for _ in range(steps + 1):
         optimizer.zero_grad()

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import count
 
 import torch
 from torch import Tensor, nn
@@ -47,10 +48,23 @@ class Relations(nn.Module):
 
 
 def rmsprop(parameters: list[nn.Parameter], rate: float = RATE) -> torch.optim.Optimizer:
-    """As in TensorFlow 1, the mean square starts at 1, which makes the first steps small."""
-    optimizer = torch.optim.RMSprop(parameters, lr=rate, alpha=0.9, eps=1e-5)
-    for parameter in parameters:
-        optimizer.state[parameter] = {"step": torch.zeros(()), "square_avg": torch.ones_like(parameter)}
+    """RMSProp with the L2 term. As in TensorFlow 1 the mean square starts at 1, so first steps are small."""
+    # Adam without momentum, and long past its bias correction, is RMSProp; only Adam has a fused kernel.
+    optimizer = torch.optim.Adam(
+        parameters, rate, betas=(0.0, 0.9), eps=1e-5, weight_decay=2 * L2, fused=True
+    )
+    squares = [torch.ones_like(parameter) for parameter in parameters]
+    for p, square in zip(parameters, squares, strict=True):
+        optimizer.state[p] = {"step": torch.tensor(1e4), "exp_avg": torch.zeros_like(p), "exp_avg_sq": square}
+    steps = count()
+
+    def avoid_denormals(*_: object) -> None:
+        # The mean squares of class pairs that no batch holds decay for ever, and tiny floats are slow.
+        if next(steps) % 100 == 0:
+            for square in squares:
+                square.clamp_(min=1e-25)
+
+    optimizer.register_step_post_hook(avoid_denormals)
     return optimizer
 
 
@@ -101,7 +115,6 @@ class LogicTensorNetwork(Model):
             lambda _: draw_bindings(sampler),
             steps=self.settings.steps or STEPS,
             optimizer=lambda parameters: rmsprop(parameters, self.settings.rate or RATE),
-            l2=L2,
             record_every=100,
             progress=progress,
         )

@@ -12,7 +12,7 @@ from benchmarks import vrd as benchmark
 from fol.examples.vrd import experiment
 from fol.examples.vrd.cli import main
 from fol.examples.vrd.knowledge import class_names, predicate_names
-from fol.examples.vrd.ltn import LogicTensorNetwork
+from fol.examples.vrd.ltn import L2, LogicTensorNetwork, rmsprop
 from fol.examples.vrd.model import Settings
 from fol.examples.vrd.pairs import Pairs
 from fol.examples.vrd.sampling import Sampler
@@ -60,6 +60,18 @@ def test_hidden_labels_have_no_effect(generated):
     datasets = (generated, replace(generated, train=spoiled))
     weights = [trained(dataset, model="best", label_share=0.1, steps=2).state_dict() for dataset in datasets]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_the_optimizer_is_rmsprop_from_a_mean_square_of_one():
+    parameter, value, square = torch.nn.Parameter(torch.tensor([2.0])), 2.0, 1.0
+    optimizer = rmsprop([parameter], rate=0.1)
+    for slope in (3.0, -1.0, 0.5):
+        parameter.grad = torch.tensor([slope])
+        optimizer.step()
+        gradient = slope + 2 * L2 * value
+        square = 0.9 * square + 0.1 * gradient**2
+        value -= 0.1 * gradient / (square**0.5 + 1e-5)
+    assert parameter.item() == pytest.approx(value)
 
 
 def test_rule_breaking_counts_negative_domains_and_ranges():
