@@ -53,6 +53,8 @@ def bindings(
     """
     knowledge = as_knowledge(source)
     bound = {name: value for name, value in (given or {}).items() if name in knowledge.symbols}
+    # Unless it is bound, `~=` keeps its built-in meaning.
+    built_in = {"~="} if "callable" not in forms or draw(st.sampled_from([True, True, False])) else set()
     drawer = _Drawer(draw, knowledge, bound, forms, truths)
     by_role = {
         "domain": lambda symbol: vectors(drawer.seed(), symbol.size or draw(sizes)),
@@ -66,7 +68,7 @@ def bindings(
     }
     for role, bind in by_role.items():
         for name, symbol in knowledge.symbols.items():
-            if symbol.role == role and name not in bound and symbol.tuples is None:
+            if symbol.role == role and name not in {*bound, *built_in} and symbol.tuples is None:
                 bound[name] = bind(symbol)  # type: ignore[no-untyped-call]
     return bound
 

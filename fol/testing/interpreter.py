@@ -78,7 +78,7 @@ def _stack(truths: list[Tensor]) -> Tensor:
 
 
 class Interpreter:
-    """The options are those of `fol.compile` that give formulas their meaning; `space` changes nothing.
+    """The options are those of `fol.compile` that give formulas their meaning; `space` changes no value.
 
     `margin` is how near to a kink or a jump counts as being on it.
     """
@@ -97,13 +97,19 @@ class Interpreter:
     ) -> None:
         self.watch = Watch(margin)
         self.atoms = Atoms(world, self.watch)
-        self._world = world
+        self._world, self._in_logs = world, space == "log"
         self._logic = Connectives(logic, implies, self.watch)
         self._aggregate = Aggregation(world, self.watch)
         self._defaults = {"forall": read_aggregator(forall), "exists": read_aggregator(exists)}
         self._sat = read_aggregator(sat)
 
     def truth(self, formula: core.Formula, assignment: Assignment) -> Tensor:
+        truth = self._truth(formula, assignment)
+        if self._in_logs and truth == 0:
+            self.watch.kink(truth)  # No slope can be carried through the logarithm of 0.
+        return truth
+
+    def _truth(self, formula: core.Formula, assignment: Assignment) -> Tensor:
         logic = self._logic
         match formula:
             case core.Not(operand):

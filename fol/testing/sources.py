@@ -14,8 +14,8 @@ AGGREGATORS = (
     *("pmean_error(1)", "pmean_error(4)", "pmean_error(1.5)", "pmean_error(0)", "pmean_error(-1)"),
 )
 
-_SORTS = ("A",) * 9 + ("B", "B", "Sample", "Sample", "Step", "Step", "C", "G", "D", "Paired", "Person")
-_SETS = ("Some", "Two")
+_SORTS = ("A",) * 9 + ("B", "B", "Sample", "Sample", "Step", "Step", "C", "G", "Paired", "Person")
+_RARE_SORTS = ("Some", "Two", "D")  # two sets, and a family that is never a table
 _MOST_VARIABLES = 4  # in scope at once: the reference visits every combination
 
 # A `for` clause, the terms that it brings, and its names for symbols.
@@ -60,26 +60,26 @@ def queries(draw: st.DrawFn, depth: int = 2) -> str:
 def knowledge_bases(draw: st.DrawFn, depth: int = 3, statements: int = 3) -> str:
     """A whole source: declarations, `for` statements, weights, and runs of axioms of one shape."""
     writer = _Writer(draw)
-    return _assemble(writer, statements, lambda scope: writer.closed(scope, depth))
+    return _assemble(writer, statements, lambda scope: writer.closed(scope, depth), ["2", "0.5", "heavy"])
 
 
 @st.composite
 def rule_bases(draw: st.DrawFn, statements: int = 3) -> str:
     """A source of clauses over tables, which `fol.Enhancer` takes. Most can be contracted or joined."""
     writer = _Writer(draw)
-    return _assemble(writer, statements, writer.rule)
+    return _assemble(writer, statements, writer.rule, ["2", "0.5"])
 
 
-def _assemble(writer: "_Writer", statements: int, write: Callable[[Scope], str]) -> str:
+def _assemble(writer: "_Writer", statements: int, write: Callable[[Scope], str], weights: list[str]) -> str:
     lines: list[str] = []
     for number in range(1 + writer.choose(range(statements))):
         template, scope = writer.choose(_TEMPLATES) if writer.one_in(3) else ("", Scope())
         formula = write(scope)
         # The first weight is never 0, for not all of them may be.
-        weights = ["", "", "", "@weight(2)", "@weight(0.5)", "@weight(heavy)"] + ["@weight(0)"] * bool(number)
+        marks = ["", "", "", *(f"@weight({weight})" for weight in weights + ["0"] * bool(number))]
         each = "@each" if template and writer.one_in(3) else ""
         for _ in range(writer.choose([1, 1, 1, 2, 3])):
-            lines.append(" ".join(filter(None, [writer.choose(weights), each, template, formula])))
+            lines.append(" ".join(filter(None, [writer.choose(marks), each, template, formula])))
             siblings = _SIBLINGS | (_SYMBOL_SIBLINGS if writer.one_in(2) else {})
             formula = _rename(formula, siblings)
     text = "".join(f"{line}\n" for line in lines)
@@ -145,7 +145,9 @@ class _Writer(TermWriter):
             body = f"({' & '.join(premise)}) {self.choose(arrows)} ({body})"
         return f"forall {binders}{guard}: {body}"
 
-    def binders(self, scope: Scope, count: int, sorts: tuple[str, ...] = _SORTS + _SETS) -> tuple[str, Scope]:
+    def binders(
+        self, scope: Scope, count: int, sorts: tuple[str, ...] = _SORTS + _RARE_SORTS
+    ) -> tuple[str, Scope]:
         binders = []
         for _ in range(min(count, _MOST_VARIABLES - scope.variables)):
             sort = self.choose(sorts)

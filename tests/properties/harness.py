@@ -4,7 +4,7 @@ import os
 import warnings
 from unittest.mock import patch
 
-from hypothesis import HealthCheck, event, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import fol
 from fol.testing import assert_agrees, evaluate
@@ -18,6 +18,7 @@ def examples(count):
         derandomize=not LONG_RUN,
         database=None,
         deadline=None,
+        phases=[Phase.explicit, Phase.generate, Phase.shrink],
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
@@ -34,9 +35,7 @@ def as_if_large():
 
 
 def reference_of(problem):
-    reference = evaluate(problem.knowledge, problem.bindings, **problem.options)
-    event("compared", "gradients" if reference.smooth else "values" if reference.stable else "bounds")
-    return reference
+    return evaluate(problem.knowledge, problem.bindings, **problem.options)
 
 
 def run(problem, **options):

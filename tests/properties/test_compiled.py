@@ -1,0 +1,130 @@
+"""Whatever plan the compiler takes, its values and gradients are the reference interpreter's."""
+
+import warnings
+from contextlib import nullcontext
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fol
+from fol import testing
+from fol.compiler.pipeline import PASSES
+from fol.testing import assert_agrees, problems, rule_bases
+from tests.properties.harness import as_if_large, check, compile_quietly, examples, reference_of, run
+from tests.properties.operators import EINSTEIN, LOPSIDED, MEAN_OF_SINES, WEIGHTED_MEAN, soft_implication
+
+CONTRACTIBLE = st.fixed_dictionaries(
+    {"logic": st.just("product")},
+    optional={
+        "forall": st.sampled_from(["mean", "pmean_error(3)", "pmean_error(0.5)"]),
+        "exists": st.sampled_from(["mean", "sum", "pmean(4)"]),
+        "space": st.just("log"),
+    },
+)
+OWN_AGGREGATORS = st.sampled_from([WEIGHTED_MEAN, MEAN_OF_SINES, "mean"])
+OWN_OPERATORS = st.fixed_dictionaries(
+    {"logic": st.sampled_from([EINSTEIN, LOPSIDED]), "forall": OWN_AGGREGATORS, "exists": OWN_AGGREGATORS},
+    optional={"sat": st.just(WEIGHTED_MEAN), "implies": st.just(soft_implication)},
+)
+BUDGETS = st.sampled_from([64, 256, 1024])
+
+
+@examples(300)
+@given(problems())
+def test_the_default_plan(problem):
+    check(problem)
+
+
+@examples(50)
+@given(problems())
+def test_without_any_pass(problem):
+    check(problem, optimize=False)
+
+
+@examples(30)
+@given(problems(), BUDGETS)
+def test_each_pass_alone_and_each_left_out(problem, budget):
+    reference = reference_of(problem)
+    for name in PASSES:
+        for chosen in ({name}, set(PASSES) - {name}):
+            with as_if_large():
+                result = run(problem, optimize=chosen, memory_budget=budget)
+            assert_agrees(result, reference, problem.bindings)
+
+
+@examples(80)
+@given(problems(), BUDGETS)
+def test_in_tiles(problem, budget):
+    check(problem, memory_budget=budget)
+
+
+@examples(80)
+@given(problems())
+def test_with_the_plans_for_large_inputs(problem):
+    with as_if_large():
+        check(problem)
+
+
+@examples(120)
+@given(problems(rule_bases() | testing.knowledge_bases(depth=2), CONTRACTIBLE))
+def test_contracted(problem):
+    with as_if_large():
+        check(problem)
+
+
+@examples(60)
+@given(problems(settings=OWN_OPERATORS), st.sampled_from([256, 2**30]))
+def test_own_operators_are_rewritten_only_as_their_laws_allow(problem, budget):
+    with as_if_large():
+        check(problem, memory_budget=budget)
+
+
+@examples(50)
+@given(problems(), st.data())
+def test_bindings_given_at_compile_time_and_without_checks(problem, data):
+    early = {name: value for name, value in problem.bindings.items() if data.draw(st.booleans(), label=name)}
+    late = {name: value for name, value in problem.bindings.items() if name not in early}
+    theory = compile_quietly(problem.knowledge, early, validate=False, **problem.options)
+    reference = reference_of(problem)
+    for _ in range(2):
+        assert_agrees(theory(late), reference, problem.bindings)
+
+
+@examples(40)
+@given(problems(), st.data())
+def test_one_theory_takes_other_bindings_in_turn(first, data):
+    second = data.draw(problems(st.just(first.source), st.just(first.options)))
+    theory = compile_quietly(first.knowledge, **first.options)
+    for problem in (first, second, first):
+        assert_agrees(theory(problem.bindings), reference_of(problem), problem.bindings)
+
+
+@examples(60)
+@given(testing.queries(), st.data())
+def test_queries(text, data):
+    # As an axiom, the query gets its symbols declared and bound.
+    problem = data.draw(problems(st.just(f"{testing.declare(text)}forall {text}\n")))
+    theory = compile_quietly(problem.knowledge, **problem.options)
+    with warnings.catch_warnings(action="ignore", category=fol.SourceWarning):
+        answer = testing.query(problem.knowledge, text, problem.bindings, **problem.options)
+        assert_agrees(theory.query(text, **problem.bindings), answer, problem.bindings)
+
+
+@pytest.mark.parametrize("large", [False, True])
+@examples(60)
+@given(problems(rule_bases(), st.just({}), forms=("logit table",)), st.sampled_from([0.5, 2.0]))
+def test_the_enhancer(large, problem, weight):
+    bindings = {name: getattr(value, "grounding", value) for name, value in problem.bindings.items()}
+    expected = testing.enhance(problem.knowledge, bindings, weight)
+    with warnings.catch_warnings(action="ignore", category=fol.SourceWarning):
+        enhancer = fol.Enhancer(problem.knowledge, initial_weight=weight).double()
+    with as_if_large() if large else nullcontext():
+        actual = enhancer(bindings)
+    # The weights started out in float32.
+    torch.testing.assert_close(actual, expected, rtol=1e-6, atol=1e-6)
+    inputs = testing.learnables(bindings)
+    for name in expected:
+        slopes = (testing.gradients(tables[name], inputs) for tables in (actual, expected))
+        torch.testing.assert_close(*slopes, rtol=1e-6, atol=1e-6)
