@@ -27,8 +27,9 @@ DROPOUT = 0.25
 CLASS_DROPOUT = 0.4
 WEIGHT_DECAY = 0.2
 INITIAL_WEIGHT = 0.5
-# A score is divided by (1 + the training count of its three labels) to this power.
-FAMILIARITY_DISCOUNT = 0.25
+# A score is divided by (1 + the training count of its three labels) to one of these powers.
+PREDICATE_DISCOUNT = 0.25
+DETECTION_DISCOUNT = 0.35
 FULL_RATE = 0.003
 FULL_SIZE = 24_000  # triples
 
@@ -129,7 +130,8 @@ class Best(CountingModel):
     def score(self, pairs: Pairs, rows: Tensor, related: bool) -> Tensor:
         batch = pairs.batch(rows)
         chances = torch.stack([member.probabilities(pairs, batch, related) for member in self.members])
-        return chances.mean(dim=0) * (1 + self.counts[pairs.classes(rows)]).pow(-FAMILIARITY_DISCOUNT)
+        discount = (PREDICATE_DISCOUNT if related else DETECTION_DISCOUNT) * self.favour_unseen
+        return chances.mean(dim=0) * (1 + self.counts[pairs.classes(rows)]).pow(-discount)
 
     def clause_weights(self) -> dict[str, float]:
         tables = [member.enhancer.weights for member in self.members if member.enhancer]

@@ -1,7 +1,6 @@
 """The command line: `python -m fol.examples.vrd train | predict | results | download`."""
 
 import os
-import shlex
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator, Sequence
@@ -98,6 +97,7 @@ def _predict(arguments: Namespace) -> None:
     if arguments.image and not arguments.draw:
         raise InputError("--image is the background of the drawing, so it needs --draw")
     picture, model = load_picture(arguments.boxes), load_model(arguments.model)
+    model.favour_unseen = arguments.favour_unseen
     (scene,) = rank_triples(model.score, [picture], given_pairs=False, top=arguments.top)
     if len(scene.triples):
         table = Table("subject", "predicate", "object", "score")
@@ -116,16 +116,12 @@ def _predict(arguments: Namespace) -> None:
 def _results(arguments: Namespace) -> None:
     dataset, page = _dataset(arguments), arguments.page or arguments.out / "vrd-results.md"
     plan = study.plan(arguments.seeds, _steps(arguments))
-    options = {"--data": "DIR" if arguments.data else None, "--steps": arguments.steps}
-    options |= {"--seeds": arguments.seeds, "--workers": arguments.workers}
-    words = [str(word) for option in options.items() if option[1] for word in option]
-    command = shlex.join(
-        ["python", "-m", "fol.examples.vrd", "results", *words] + ["--validate"] * arguments.validate
-    )
+    # The page names no folder of the machine that made it.
+    options = ["--data DIR"] * (not dataset.generated) + ["--validate"] * dataset.validation
+    options += [f"--{name} {n}" for name in ("steps", "seeds", "workers") if (n := getattr(arguments, name))]
+    command = f"python -m fol.examples.vrd results {' '.join(options)} --out RUNS --page PAGE"
     for finished in study.run(plan, dataset, arguments.out, arguments.workers):
-        write_page(
-            page, study.Findings(finished), len(plan), f"{command} --out RUNS --page PAGE", arguments.workers
-        )
+        write_page(page, study.Findings(finished), len(plan), command, arguments.workers)
         _say(f"{len(finished)} of {len(plan)} runs are in {page}")
 
 
@@ -168,6 +164,7 @@ def _parser() -> ArgumentParser:
     predict.add_argument("model", type=Path, help="the folder or the model file that `train` wrote")
     predict.add_argument("boxes", type=Path, help=f"a JSON file: {PICTURE_FORM}")
     predict.add_argument("--top", type=_count, default=10, help="how many triples")
+    predict.add_argument("--favour-unseen", action="store_true", help="best: discount familiar triples")
     predict.add_argument("--draw", type=Path, help="an .svg, .png or .pdf file for the scene graph")
     predict.add_argument("--image", type=Path, help="the picture, to draw over")
 

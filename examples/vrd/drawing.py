@@ -37,9 +37,12 @@ def _draw_boxes(axes: Axes, scene: Scene) -> None:
         axes.add_patch(
             Rectangle((left, top), right - left + 1, bottom - top + 1, fill=False, ec=colour, lw=2)
         )
-        axes.plot((left + right) / 2, (top + bottom) / 2, "o", color=colour)
+        centre = (left + right) / 2, (top + bottom) / 2
+        axes.plot(*centre, "o", color=colour)
         label = {"fc": colour, "ec": "none", "pad": 2}
-        axes.text(left, top, box_name(scene, row), color="white", va="bottom", bbox=label)
+        axes.annotate(
+            box_name(scene, row), centre, (12, -3), textcoords="offset points", c="white", bbox=label
+        )
 
 
 def _draw_edges(axes: Axes, scene: Scene) -> None:
@@ -51,7 +54,9 @@ def _draw_edges(axes: Axes, scene: Scene) -> None:
         start, end = centres[first], centres[second]
         # Bent, so that the two directions of a pair do not cover each other.
         bend = f"arc3,rad={BEND}"
-        axes.add_patch(FancyArrowPatch(start, end, connectionstyle=bend, arrowstyle="-|>", mutation_scale=16))
+        axes.add_patch(
+            FancyArrowPatch(start, end, connectionstyle=bend, arrowstyle="-|>", mutation_scale=16, fc="black")
+        )
         x, y = (start + end) / 2 + (end - start)[::-1] * (-BEND / 2, BEND / 2)
         label = {"fc": "white", "ec": "none", "alpha": 0.85, "pad": 1}
         axes.text(x, y, "\n".join(names), ha="center", va="center", size=8, bbox=label, zorder=4)

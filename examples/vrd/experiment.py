@@ -25,6 +25,7 @@ Predictions = dict[str, list[Scene]]  # by the name of their file
 class Metrics(BaseModel):
     settings: Settings
     measured_on: str
+    comparable_with_papers: bool
     training_seconds: float
     recalls: Recalls
     rule_breaking_percent: float
@@ -71,6 +72,7 @@ def measure(model: Model, seconds: float, dataset: Dataset) -> tuple[Metrics, Pr
     metrics = Metrics(
         settings=model.settings,
         measured_on=dataset.origin,
+        comparable_with_papers=not (dataset.generated or dataset.validation),
         training_seconds=seconds,
         recalls=found,
         rule_breaking_percent=rule_breaking_percent(predictions["predicate"]),

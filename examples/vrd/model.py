@@ -30,6 +30,8 @@ class Model(nn.Module, ABC):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self.settings = settings
+        # Whether a model that can discount the triples it met in training does so.
+        self.favour_unseen = True
 
     @abstractmethod
     def learn(self, scenes: Sequence[Scene], progress: bool) -> None:

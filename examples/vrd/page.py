@@ -32,6 +32,7 @@ ZERO_SHOT: list[Column] = [(task, True) for task in TASKS]
 HEADLINE: list[Column] = [("predicate", False), *ZERO_SHOT]
 DETECTION: list[Column] = [("phrase", False), ("relationship", False)]
 LISTED_CLAUSES = 12
+OTHER_DATA = "**The papers' figures and the targets are for other pictures than these, and do not compare.**"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -114,7 +115,7 @@ def _clauses(findings: Findings) -> str:
     return (
         f"The strongest of its {len(means)} clauses, by their mean weight:\n\n{strongest}\n\n"
         + ("" if ride is None else f"`ride -> on`, which fell to zero in the paper, ends at {ride:.2f}. ")
-        + f"{len(zero)} clauses end at 0.00 with every seed{': ' if zero else ''}{', '.join(zero)}."
+        + f"Clauses that end at 0.00 with every seed: {', '.join(zero) or 'none'}."
     )
 
 
@@ -133,7 +134,7 @@ def _plot(findings: Findings, path: Path) -> None:
         axes.set_ylabel(f"{metric}, %")
         axes.set_xticks([100 * share for share in SHARES], [f"{share:.0%}" for share in SHARES])
         axes.minorticks_off()
-    axes.legend(loc="lower right")
+    axes.legend(loc="best")
     save_figure(figure, path)
 
 
@@ -144,6 +145,7 @@ def write_page(path: Path, findings: Findings, planned: int, command: str, worke
     sections = [
         "# Visual relationship detection: results",
         *([f"**Incomplete: {done} of {planned} runs have finished.**"] if done < planned else []),
+        *([] if findings.runs[0].comparable_with_papers else [OTHER_DATA]),
         f"Measured on {findings.runs[0].measured_on}. The dataset is by Lu, Krishna, Bernstein and Fei-Fei "
         "(2016), and was labelled by their annotators; the rules are model-written. [The method](vrd.md) has "
         "its own page. This one is written by:",
@@ -153,6 +155,8 @@ def write_page(path: Path, findings: Findings, planned: int, command: str, worke
         f"with torch {torch.__version__}.",
         "## Beside the papers",
         _headline(findings),
+        "`best` discounts the triples that it met in training, with and without rules, which favours "
+        "zero-shot recall. `ltn` and `nios` depart from their papers' recipes as the method page lists.",
         'The LTN paper is "Compensating Supervision Incompleteness with Prior Knowledge in Semantic Image '
         'Interpretation", and the NIoS paper is "Scenarios Interpretation with Prior Knowledge".',
         "## Targets",

@@ -52,7 +52,7 @@ class Sampler:
     def triples_per_predicate(self, count: int) -> Tensor:
         sizes = self.group_sizes
         places = self._below(2**31, len(sizes) * count).view(-1, count) % sizes
-        return self.by_predicate.take(sizes.cumsum(0) - sizes + places).flatten()
+        return torch.take(self.by_predicate, sizes.cumsum(0) - sizes + places).flatten()
 
     def examples(self, triples: Tensor, negatives: int, *, reverses: bool = False) -> Examples:
         """The given triples, and that many random pairs without an annotation."""

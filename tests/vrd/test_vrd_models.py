@@ -51,6 +51,15 @@ def test_rules_help_when_one_picture_has_labels(generated):
     assert not bare.clause_weights()
 
 
+def test_best_discounts_only_the_triples_that_it_met(generated):
+    model, pairs = trained(generated, model="best", steps=1), Pairs(generated.test[:3])
+    discounted = model.score(pairs, pairs.annotated, True)
+    model.favour_unseen = False
+    plain = model.score(pairs, pairs.annotated, True)
+    torch.testing.assert_close(plain.sum(dim=1), torch.ones(len(plain)))
+    assert torch.equal(discounted < plain, model.counts[pairs.classes(pairs.annotated)] > 0)
+
+
 def test_hidden_labels_have_no_effect(generated):
     hidden = [len(scene.triples) == 0 for scene in keep_labels(generated.train, 0.1, seed=0)]
     spoiled = [

@@ -14,6 +14,7 @@ def made_up(settings):
     return Metrics(
         settings=settings,
         measured_on="made-up scenes",
+        comparable_with_papers=True,
         training_seconds=1,
         recalls=dict.fromkeys(verdicts.METRICS, recall),
         rule_breaking_percent=2,
@@ -55,6 +56,8 @@ def test_a_study_resumes_from_its_own_runs_only(generated, tmp_path):
     kept, both = study.run(runs, generated, tmp_path, workers=1)
     assert kept == first == both[:1]
     write_page(tmp_path / "page.md", Findings(kept), len(runs), "command", workers=1)
-    assert "Incomplete: 1 of 2" in (tmp_path / "page.md").read_text()
+    page = (tmp_path / "page.md").read_text()
+    assert "Incomplete: 1 of 2" in page
+    assert "do not compare" in page
     (other,) = study.run(runs[:1], replace(generated, test=generated.test[::-1]), tmp_path, workers=1)
     assert other[0].recalls != first[0].recalls
