@@ -11,6 +11,7 @@ from fol.compiler import build
 from fol.compiler.build import NOTHING, op, pointwise
 from fol.compiler.ir import Axes, Map, Node
 from fol.compiler.options import Rule
+from fol.compiler.passes.eliminate_variables import eliminate_variables
 from fol.compiler.scope import Scope
 from fol.errors import BindingError
 from fol.runtime import logics, logs, quantifiers, ranks
@@ -37,6 +38,7 @@ class Aggregation:
     p: Node
     universal: bool  # true if there are no instances
     sharded: bool = False
+    contract: bool = False
     weights: Node = NOTHING
 
     def result(self, body: Callable[[bool], Node], falsity: bool, precise: bool) -> Node:
@@ -60,7 +62,16 @@ class Aggregation:
         # A sample estimates a mean as it is, but a sum or a product only once it is scaled up.
         scales = isinstance(self.rule.reducer, Sum | Product)
         weights = _product([self.weights, scope.own_mask, scope.repeats if scales else NOTHING])
-        if dense:
+        if dense and weights is NOTHING and self.contract:
+            values = eliminate_variables(
+                values,
+                dense,
+                reducer,
+                self.p,
+                vacuous,
+                lambda node, axes: scope.reduce(node, axes, reducer, self.p, vacuous),
+            )
+        elif dense:
             values = scope.reduce(values, dense, reducer, self.p, vacuous, weights)
             if lists and weights is not NOTHING:
                 weights = self._share(weights, dense)

@@ -71,7 +71,9 @@ class Atoms:
     def pending(self) -> dict[Node, Node]:
         """What the Pending nodes stand for, now that every atom is lowered."""
         fallback = NOTHING if self._outputs else self.inputs.float_type
-        resolved = {self.like: op(inputs.truth_type, fallback, self.inputs.device, *self._outputs)}
+        resolved: dict[Node, Node] = {
+            self.like: op(inputs.truth_type, fallback, self.inputs.device, *self._outputs)
+        }
         for name, pending in self.tables.items():
             subject = self.inputs.subject(name)
             table = self._as_floats(self.inputs.table(name), subject)

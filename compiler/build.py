@@ -60,6 +60,10 @@ def fixed_size(axis: Axis) -> int | None:
     return int(axis.size.value) if isinstance(axis.size, Literal) else None
 
 
+def inverse(permutation: Sequence[int]) -> list[int]:
+    return sorted(range(len(permutation)), key=permutation.__getitem__)
+
+
 def const(values: Iterable[float], axes: Axes = (), dtype: torch.dtype = torch.long) -> Node:
     return make(Const, axes, (), tuple(values), dtype)
 

@@ -62,7 +62,7 @@ class _Refusal(Exception):
 
 
 def clauses_of(axioms: Sequence[Axiom], symbols: Mapping[str, Symbol]) -> list[NamedClause]:
-    """Clauses that could move nothing are left out. An axiom with several numbers them: `name/1`, `name/2`."""
+    """Clauses that could move nothing are left out. Several of one axiom are `name/1`, `name/2`, ..."""
     found: list[NamedClause] = []
     problems: dict[Statement, Diagnostic] = {}
     for axiom in axioms:
@@ -120,7 +120,7 @@ class _Normalizer:
                 ]
             case Quantifier():
                 raise _Refusal(
-                    "an Enhancer needs clauses, and an `exists` in a positive place (or a negated `forall`) is none",
+                    "an `exists` in a positive place, or a negated `forall`, has no form as clauses",
                     "use this axiom as a loss, with fol.compile",
                 )
             case core.Similar() | core.Detach():

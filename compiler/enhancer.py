@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fol.compiler.bindings import as_tensors
+from fol.compiler.build import inverse
 from fol.compiler.clauses import clauses_of
 from fol.compiler.inputs import Inputs
 from fol.compiler.moves import lower_enhancer
@@ -126,9 +127,13 @@ class _Compiled:
             ]
             self._batches = batch_axioms(axioms, symbols, enabled=True)
         order = sorted(range(len(self.clauses)), key=lambda at: self.clauses[at].statement.fixed)
-        self.slots = sorted(range(len(order)), key=order.__getitem__)
+        self.slots = inverse(order)
         usage = Usage([batch.formula for batch in self._batches], symbols)
-        self.tables = [name for name in usage.names if symbols[name].role in ("predicate", "family")]
+        self.tables = [
+            name
+            for name in usage.names
+            if name in usage.required and symbols[name].role in ("predicate", "family")
+        ]
         self.programs = Programs(usage, self._semantics, self._compile)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -75,7 +75,8 @@ def explain(program: Program, values: Sequence[Any], batches: Sequence[Batch], g
         f"{sum(len(batch.places) for batch in batches):,} axioms in {len(batches):,} groups of one shape",
         format_table(("grounding", "calls", "rows"), counts) if counts else "No grounding is called.",
         format_table(("axioms", "aggregation", "instances", "strategy", "work", "memory"), rows),
-        f"Work: {work:,} elements. Peak memory: about {_bytes(peak)} in float32, besides groundings and lists of tuples.",
+        f"Work: {work:,} elements.\n"
+        f"Peak memory: about {_bytes(peak)} in float32, besides groundings and lists of tuples.",
     ]
     return "\n\n".join(sections)
 

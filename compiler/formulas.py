@@ -115,16 +115,18 @@ class Formulas:
     def _quantifier(self, node: core.Quantifier | Fold, scope: Scope, negated: bool, falsity: bool) -> Node:
         rule, inner = self._rule(node), self.enter(node, scope)
 
+        contract = "contract" in self.semantics.passes
+
         def body(of_falsities: bool) -> Node:
             return self.lower(node.body, inner, negated, of_falsities != negated)
 
         # The plain mean is its own dual, so it may take the side on which the body is a product.
-        if isinstance(rule.reducer, Mean) and rule.p == 1 and "contract" in self.semantics.passes:
+        if isinstance(rule.reducer, Mean) and rule.p == 1 and contract:
             sides = [len(factors(body(dual), self.in_log)) for dual in (rule.dual, not rule.dual)]
             rule = rule._replace(dual=rule.dual != (sides[1] > sides[0]))
         universal = node.conjunctive if isinstance(node, Fold) else node.kind == "forall"
         sharded = isinstance(node, core.Quantifier) and self._is_sharded(node, scope)
-        aggregation = Aggregation(inner, rule, self.inputs.scalar(rule.p), universal, sharded)
+        aggregation = Aggregation(inner, rule, self.inputs.scalar(rule.p), universal, sharded, contract)
         return aggregation.result(body, negated != falsity, precise=not falsity)
 
     def _is_sharded(self, node: core.Quantifier, scope: Scope) -> bool:

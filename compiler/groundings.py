@@ -21,7 +21,7 @@ class _Held:
 
 
 class Groundings(nn.Module):
-    """The key of a symbol is `g_` and its percent-encoded name, which no attribute of a module can clash with.
+    """A symbol's key is `g_` and its percent-encoded name, so that it clashes with no attribute.
 
     The parts of a record follow after `/`. These keys are part of the stored format of a `state_dict`.
     """

@@ -112,7 +112,7 @@ class Take(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class View(Node):
-    """The input without a copy: axis i is its axis `order[i]`, under any name, or for None a new one of size 1."""
+    """Axis i is the input's axis `order[i]`, under any name, or for None a new one of size 1."""
 
     order: tuple[int | None, ...]
 

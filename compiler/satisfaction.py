@@ -35,7 +35,7 @@ def lower_theory(axioms: Sequence[Axiom], batches: Sequence[Batch], formulas: Fo
         joined = build.stacked(values, axis, along)
         if order == sorted(order):
             return joined
-        return take(joined, {axis: const(sorted(range(len(order)), key=order.__getitem__), (axis,))})
+        return take(joined, {axis: const(build.inverse(order), (axis,))})
 
     # One check for results near 0 serves all batches, except across ranks, which must all agree on it.
     if all(map(_is_refined, parts)) and not formulas.inputs.setting.distributed:

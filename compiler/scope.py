@@ -28,7 +28,7 @@ class Scope:
     span: Span
     title: tuple[str, str] = ("", "")  # the axioms and the innermost quantifier, for `explain`
     axes: Axes = ()
-    # A variable's rows, a counter's values, or for a relation's atom that is known to hold, its tuples' places.
+    # A variable's rows, a counter's values, or for an atom that a guard has joined, its tuples' places.
     indexes: Mapping[Hashable, Node] = field(default_factory=dict)
     masks: tuple[Mask, ...] = ()
     outer: Indexes = field(default_factory=dict)  # each axis around the innermost quantifier, as an index

@@ -32,7 +32,7 @@ def check_sharding(batches: Sequence[Batch], sharded: Collection[str], callables
             outermost = False
         return next(filter(None, (stray(part, local, outermost) for part in parts(node))), None)
 
-    help = "quantify over a sharded domain once, outermost, and reach its other rows through a relation in `where`"
+    help = "quantify over a sharded domain once, outermost, and reach other rows through a relation"
     problems = [
         Diagnostic(
             f"`{name}` would need the rows of every rank at once, as its domain is sharded",

@@ -125,7 +125,7 @@ class _Outline:
     __slots__ = ("_bound", "_symbols", "guard_holes", "holes", "literal_holes", "narrowing_holes", "shape")
 
     def __init__(self, formula: Formula, symbols: Mapping[str, Symbol]) -> None:
-        self.shape: list[Hashable] = []
+        self.shape: list[object] = []
         self.holes: list[tuple[Any, ...]] = []
         self.literal_holes: list[int] = []
         self.guard_holes: list[int] = []
@@ -176,7 +176,7 @@ class _Outline:
                 else:
                     shape.append((value,))
 
-    def _hole(self, kind: Hashable, values: tuple[Any, ...]) -> None:
+    def _hole(self, kind: object, values: tuple[Any, ...]) -> None:
         self.shape.append(kind)
         self.holes.append(values)
 

@@ -1,9 +1,8 @@
 """Lowering terms, and the crisp formulas over them."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
-from typing import NamedTuple
 
 import torch
 
@@ -22,7 +21,8 @@ from fol.syntax.core import Expression, Formula, Term
 INTEGERS = "integers"
 
 
-class Pooled(NamedTuple):
+@dataclass(frozen=True)
+class Pooled:
     """A term as rows of a pool of values, so that equal arguments can be told without reading them."""
 
     pool: Node | None  # None: the values are the indexes
@@ -132,7 +132,7 @@ class Terms:
                 rows = node_of(self.rows(term, scope))
                 return Pooled(pool, rows, self.inputs.size(domain), pool or INTEGERS)
             case core.Row(individual):
-                return self.pooled(individual, scope)._replace(pool=None, origin=INTEGERS)
+                return replace(self.pooled(individual, scope), pool=None, origin=INTEGERS)
             case _ if self._is_integer(term):
                 return Pooled(None, self.value(term, scope), NOTHING, INTEGERS)
             case core.Number() | Slot():
@@ -148,8 +148,8 @@ class Terms:
                 inner = self.pooled(operand, scope)
                 if inner.pool is None:
                     return inner
-                return inner._replace(
-                    pool=op(terms.detach, inner.pool, axes=(ROWS,)), origin=("detach", inner.origin)
+                return replace(
+                    inner, pool=op(terms.detach, inner.pool, axes=(ROWS,)), origin=("detach", inner.origin)
                 )
             case core.Apply(name, arguments):
                 return self._apply(name, arguments, scope)
@@ -273,7 +273,7 @@ class Terms:
         pool = op(
             terms.field, record.pool or const([0], (build.members_axis(1),)), key, scope.span, axes=(ROWS,)
         )
-        return record._replace(pool=pool, origin=(record.origin, key))
+        return replace(record, pool=pool, origin=(record.origin, key))
 
     def _literal(self, term: core.Number | Slot, scope: Scope) -> Node:
         if isinstance(term, Slot):

@@ -1,7 +1,7 @@
 """A compiled knowledge base, as a torch module."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 
@@ -38,6 +38,10 @@ class Theory(nn.Module):
         for name, value in groundings.items():
             classify(value, self._compiled.symbols[name])
         self.groundings = Groundings(groundings)
+
+    if TYPE_CHECKING:
+
+        def __call__(self, bindings: Bindings | None = None, /, **more: Any) -> Result: ...
 
     def forward(self, bindings: Bindings | None = None, /, **more: Any) -> Result:
         compiled = self._compiled

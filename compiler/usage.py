@@ -54,10 +54,17 @@ class Usage:
                     domains[key] = domains.get(key, False) or isinstance(argument, Variable)
 
     def _add_signatures(self) -> None:
-        """A declared domain counts too, but need not be bound."""
+        """Declared domains, and tables that could give a domain's size, count too, but need not be bound."""
+        for name, symbol in self.symbols.items():
+            if any(
+                domain in self.required and self.symbols[domain].size is None
+                for domain in filter(None, symbol.signature)
+            ):
+                self.names[name] = None
+                self.domains.setdefault(name, {})
         for name, domains in self.domains.items():
             for position, domain in enumerate(self.symbols[name].signature):
                 if domain is not None:
+                    domains.setdefault((position, domain), False)
                     if self.symbols[domain].role == "domain":
                         self.names[domain] = None
-                    domains.setdefault((position, domain), False)

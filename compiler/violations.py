@@ -104,7 +104,7 @@ class ViolationFinder:
         )
 
     def _lower(self, batch: Batch, formulas: Formulas) -> Node:
-        """Truths, each variable's rows and each atom's truths, all with a last axis over the instances found."""
+        """Truths, each variable's rows and each atom's truths, with a last axis over the instances."""
         scope = outermost = formulas.terms.batch_scope(batch)
         quantifiers, body = _peel(batch.formula)
         for quantifier in quantifiers:

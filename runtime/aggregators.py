@@ -44,7 +44,7 @@ def known_laws(laws: frozenset[str], known: frozenset[str]) -> frozenset[str]:
 
 @dataclass(frozen=True)
 class Reducer:
-    """Reduces groups of truths, or with `in_log` of their logarithms. An empty group gives a finite number."""
+    """Reduces groups of truths, or of their logarithms. An empty group gives some finite number."""
 
     in_log: bool
 

@@ -24,7 +24,8 @@ def all_moves(weight: Tensor, *literals: Tensor) -> tuple[Tensor, ...]:
     if len(literals) == 2:
         move = first_move(weight, *literals)
         return move, weight - move
-    return (weight * torch.stack(torch.broadcast_tensors(*literals)).softmax(0)).unbind()
+    shares = torch.stack(torch.broadcast_tensors(weight, *literals)[1:]).softmax(0)
+    return (weight * shares).unbind()
 
 
 def moved(table: Tensor, moves: Tensor, has_members: bool) -> Tensor:

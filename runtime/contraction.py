@@ -1,6 +1,7 @@
 """A sum of powers of a product is an einsum of the factors' powers."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache, reduce
 from math import log, prod
@@ -13,8 +14,10 @@ from torch import Tensor
 from fol.runtime import costs
 from fol.runtime.indexing import gather
 from fol.runtime.logs import ZERO_BOUND, to_log
-from fol.runtime.means import SAFE_LOW, power, safe_power
+from fol.runtime.means import NEAR_GEOMETRIC, SAFE_LOW, power, safe_power
 
+# The root magnifies rounding errors by 1 / p, which float64 can take down to here.
+SMALLEST_EXPONENT = 1e-6
 # Sums between a bound and its inverse have lost nothing that matters to underflow or overflow.
 _TRUSTED = {torch.float32: SAFE_LOW, torch.float64: 1e-250}
 
@@ -70,8 +73,8 @@ class Contraction:
         factors, masks, picks = operands[: split[0]], operands[split[0] : split[1]], operands[split[1] :]
         own_type = reduce(torch.promote_types, [factor.dtype for factor in factors])
         device, size_of = factors[0].device, self._sizes(sizes)
-        exact_products = own_type == torch.float32 and _has_exact_matmul(device)
-        with torch.autocast(device.type, enabled=False):
+        exact_products = own_type == torch.float32 and abs(p) >= NEAR_GEOMETRIC and _has_exact_matmul(device)
+        with _without_autocast(device.type):
             for dtype in (torch.float32, torch.float64)[not exact_products :]:
                 weights = [mask.to(device, dtype) for mask in masks]
                 powers = [_power(factor.to(dtype), p, in_log) for factor in factors]
@@ -108,9 +111,14 @@ def root(means: Tensor, p: float, in_log: bool) -> Tensor:
     return means.clamp(max=1)  # rounding in the sums can pass 1
 
 
+def _without_autocast(device_type: str) -> AbstractContextManager[object]:
+    is_on = torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type)
+    return torch.autocast(device_type, enabled=False) if is_on else nullcontext()
+
+
 def _has_exact_matmul(device: torch.device) -> bool:
     backend = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
-    return getattr(backend, "matmul").fp32_precision in ("none", "ieee")  # noqa: B009
+    return backend.matmul.fp32_precision in ("none", "ieee")
 
 
 def _power(factor: Tensor, p: float, in_log: bool) -> Tensor:

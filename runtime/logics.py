@@ -94,7 +94,7 @@ def maximum(a: Tensor, b: Tensor) -> Tensor:
 
 
 def godel_implication(a: Tensor, b: Tensor) -> Tensor:
-    return maximum(b, (a <= b).to(b.dtype))
+    return torch.where(a <= b, 1, b)
 
 
 def goguen_implication(a: Tensor, b: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 from fol.errors import Span
 from fol.runtime import costs
 from fol.runtime.aggregators import Exponent, Reducer
-from fol.runtime.contraction import Contraction, letter, root
+from fol.runtime.contraction import SMALLEST_EXPONENT, Contraction, letter, root
 from fol.runtime.costs import Limits
 from fol.runtime.groups import Groups, group
 from fol.runtime.indexing import ravel, tensors, unravel
@@ -102,7 +102,11 @@ class Quantifier:
                     uncut = max(uncut, leaf.numel())
         # Every tile pays for the gradient of an input that is not cut, so tiles are no smaller than those.
         cache_tile = max(costs.CACHE_TILE * 4 // bytes_each, uncut) if device.type == "cpu" else None
-        contract = contract and not isinstance(p, Tensor) and abs(p) >= 0.5
+        contract = (
+            contract
+            and not (isinstance(p, Tensor) and p.requires_grad)
+            and abs(float(p)) >= SMALLEST_EXPONENT
+        )
         return plan(self.shape, sizes, self.limits.memory_budget // bytes_each, cache_tile, contract)
 
     def _planned(
@@ -121,7 +125,7 @@ class Quantifier:
             exponent, *pieces = pieces
             if chosen.contraction is None:
                 return self._whole(tile, groups, exponent, pieces)
-            contracted = self._contract(chosen.contraction, tile, exponent, pieces)
+            contracted = self._contract(chosen.contraction, tile, float(exponent), pieces)
             return contracted or self._planned(tile, groups, exponent, pieces, contract=False)
 
         if chosen.tile is None:
@@ -157,7 +161,7 @@ class Quantifier:
         else:
             mass = counts.to(dtype) * prod(sizes[axis] for axis in reduced if letter(axis) not in summed)
             means = torch.where(counts == 0, 1, sums / counts.clamp(min=1))
-        results = root(means, p, self.reducer.in_log).to(dtype)
+        results = root(means if self.reducer.averages else means * mass, p, self.reducer.in_log).to(dtype)
         if isinstance(mass, Tensor):
             results = results.masked_fill(mass == 0, self.vacuous)
             mass = self._in_order(mass, contraction)
@@ -198,6 +202,10 @@ def merge(
     """The aggregate of a whole from those of its parts: tiles, or the shards of several ranks."""
     weights = masses if reducer.averages else masses > 0
     return _reduce(partials, group(partials, dims, weights), reducer, p, vacuous)
+
+
+def unless_empty(results: Tensor, vacuous: float, *sizes: int) -> Tensor:
+    return results * 0 + vacuous if 0 in sizes else results
 
 
 def refined_complement(values: Tensor, carefully: Callable[[], Sequence[Tensor]], in_log: bool) -> Tensor:

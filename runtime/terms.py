@@ -122,7 +122,7 @@ def negative_distance(a: Value, b: Value, fallback: torch.dtype, subject: Subjec
     )
     if subject.validate and readable(distances) and distances.detach().sum().isnan():
         raise BindingError("`~=`: expected numbers on both sides, got NaN", subject.span)
-    return -distances
+    return torch.neg(distances)
 
 
 def one_minus_exp(logs: Tensor) -> Tensor:

@@ -98,7 +98,7 @@ class Tiling:
     def run(
         self, window: Window, inputs: Sequence[Any], wanted: Sequence[int]
     ) -> tuple[Partial, list[Tensor]]:
-        """One tile, cut off from the inputs' history; and the pieces of the wanted inputs, which it tracks."""
+        """One tile, cut off from the inputs' history; and the pieces of the wanted inputs."""
         pieces = [
             piece.detach() if isinstance(piece, Tensor) else piece
             for piece in cut(inputs, self.layouts, window)

@@ -1,6 +1,7 @@
 """Contract: a power mean of a product is an einsum, since (ab)^p = a^p b^p and products distribute over sums.
 
-    pmean_error over x, y, z of R(x, y) & R(y, z) -> R(x, z)    becomes    einsum("xy,yz,xz->", R², R², (1 - R)²)
+    pmean_error over x, y, z of R(x, y) & R(y, z) -> R(x, z)
+    becomes einsum("xy,yz,xz->", R², R², (1 - R)²)
 
 This pass only offers contractions. The quantifier picks one, or none, by cost at run time.
 """
@@ -13,7 +14,7 @@ from fol.compiler import build
 from fol.compiler.emit import Function
 from fol.compiler.ir import Axis, Gather, Map, Node, Reduce, is_nothing
 from fol.runtime import logs
-from fol.runtime.aggregators import Mean
+from fol.runtime.aggregators import Mean, Sum
 from fol.runtime.contraction import Contraction, letter
 
 # einsum's letters stay in alphabetical order only this far.
@@ -21,23 +22,23 @@ MOST_AXES = 26
 
 
 def factors(node: Node, in_log: bool) -> list[Node]:
-    return _operands(node, logs.add_logs if in_log else torch.mul)
+    return operands(node, logs.add_logs if in_log else torch.mul)
 
 
 def contract_products(
     node: Reduce, function: Callable[..., Function], inside: Callable[[Node], bool]
 ) -> tuple[Contraction, ...]:
     body, weights, segments = node.inputs[:3]
-    if not isinstance(node.reducer, Mean) or not is_nothing(segments):
+    if not isinstance(node.reducer, Mean | Sum) or not is_nothing(segments):
         return ()
-    masks = [] if is_nothing(weights) else _operands(weights, torch.logical_and, inside)
-    terms = _operands(body, logs.add_logs if node.reducer.in_log else torch.mul, inside)
+    masks = [] if is_nothing(weights) else operands(weights, torch.logical_and, inside)
+    terms = operands(body, logs.add_logs if node.reducer.in_log else torch.mul, inside)
     if (
         isinstance(body, Map) and body.function is torch.Tensor.double and inside(body)
     ):  # the share that passes a mask
         terms = [
             build.pointwise(torch.Tensor.double, mask)
-            for mask in _operands(body.inputs[0], torch.logical_and, inside)
+            for mask in operands(body.inputs[0], torch.logical_and, inside)
         ]
     offers = [_offer(node, terms, masks, None, function)]
     for axis in node.space:
@@ -61,7 +62,7 @@ def _offer(
 ) -> Contraction | None:
     letters = {axis: letter(at) for at, axis in enumerate(node.space)}
     members: dict[tuple[Node, int], str] = {}  # an index, and the number of members that it picks from
-    operands, subscripts = [], []
+    chosen, subscripts = [], []
     for term in (*terms, *masks):
         if picked in term.axes:
             term, index = term.inputs
@@ -70,14 +71,14 @@ def _offer(
             subscripts.append(lead + "".join(letters[axis] for axis in term.axes[1:]))
         else:
             subscripts.append("".join(letters[axis] for axis in term.axes))
-        operands.append(term)
+        chosen.append(term)
     if len(letters) + len(members) > MOST_AXES or any(
-        len(term.axes) == len(node.space) for term in operands if not members
+        len(term.axes) == len(node.space) for term in chosen if not members
     ):
         return None
     kept = "".join(letters[axis] for axis in node.space if axis not in node.reduced and axis != picked)
     return Contraction(
-        function("factors", results=[*operands, *(index for index, _ in members)]),
+        function("factors", results=[*chosen, *(index for index, _ in members)]),
         tuple(subscripts[: len(terms)]),
         tuple(subscripts[len(terms) :]),
         "".join(members.values()) + kept,
@@ -94,7 +95,7 @@ def _picks_along(term: Node, axis: Axis) -> bool:
     return index.axes == (axis,) and build.fixed_size(source.axes[0]) is not None
 
 
-def _operands(
+def operands(
     node: Node, function: Callable[..., torch.Tensor], inside: Callable[[Node], bool] = lambda _: True
 ) -> list[Node]:
     found, stack = [], [node]

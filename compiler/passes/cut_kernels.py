@@ -1,4 +1,4 @@
-"""Tile: the part of a quantifier's body that grows with its instances becomes a kernel, which runs on any tile.
+"""Tile: what grows with a quantifier's instances becomes a kernel, which runs on any tile.
 
     Reduce over x, y of min(1, (1 - A[x]) + R[x, y])    becomes    Run(kernel(a, r): min(1, a + r), 1 - A, R)
 

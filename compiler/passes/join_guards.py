@@ -183,7 +183,7 @@ class Joiner:
         return isinstance(condition, Or) and self._union_variables(condition) is not None
 
     def _urgency(self, condition: Formula, scope: Scope) -> tuple[bool, int]:
-        """Relations that touch a list go first, the more bound the sooner, so that no two lists are crossed."""
+        """Relations that touch a list go first, so that no two lists are crossed."""
         arguments = condition.arguments if isinstance(condition, Atom) else ()
         axes = build.axes_of(filter(None, [self.terms.rows(argument, scope) for argument in arguments]))
         if any(axis.listed for axis in axes):

@@ -2,7 +2,7 @@
 
     match(E, E), distinct(E[0])    become    memo(E) -> both
 
-There is one memo for each set of sizes and relations, so a new batch size does not redo a large graph's joins.
+There is one memo for each set of sizes and relations, so a new batch size does not redo a graph's joins.
 """
 
 from collections.abc import Sequence

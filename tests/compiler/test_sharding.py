@@ -1,0 +1,67 @@
+"""Two processes, each with a part of the rows, against one with all."""
+
+import sys
+
+import pytest
+import torch
+import torch.distributed as distributed
+from torch.nn.parallel import DistributedDataParallel
+
+import fol
+
+SOURCE = """
+family C(_) = {a, b}
+relation Next(Row, Row)
+for k in C: forall x in Row: k(x) -> exists y in Fixed: a(y) & b(x)
+for k in C: exists x in Row, y in Fixed where x[0] > y[0]: k(x) & ~k(y)
+forall x, y where Next(x, y): a(x) -> b(y)
+for k in C: forall x in Row where k = x[1] - x[1] % 1: k(x)
+(forall x in Row: a(x)) | (forall y in Fixed: b(y))
+forall y in Fixed: ~a(y)
+"""
+MEAN = fol.Aggregator("own", lambda v, w: (v * w).sum(-1) / w.sum(-1), {"weighted", "decomposable"})
+AGGREGATORS = ["pmean_error(2)", "hmean", "gmean", "pmean(3)", "min", "max", "prod", "prob_sum", "sum", MEAN]
+CASES = [
+    (cut, aggregator, space) for cut in (0, 2) for aggregator in AGGREGATORS for space in ("linear", "log")
+]
+
+
+def outcome(rows, aggregator, space, wrap=lambda theory: theory, **options):
+    torch.manual_seed(0)
+    net, data, fixed = (
+        torch.nn.Linear(2, 2).double(),
+        2 * torch.rand(8, 2).double(),
+        2 * torch.rand(3, 2).double(),
+    )
+    shard = data[rows]
+    theory = fol.compile(
+        SOURCE, {"C": fol.logits(net)}, forall=aggregator, exists=aggregator, space=space, **options
+    )
+    model = wrap(theory)
+    result = model(Row=shard, Fixed=fixed, Next=[(at, at + 1) for at in range(0, len(shard), 2)])
+    result.loss.backward()
+    return result.truths, net.weight.grad, net.bias.grad
+
+
+def worker(rank, store):
+    expected = [outcome(slice(None), aggregator, space) for _, aggregator, space in CASES]
+    distributed.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
+    for (cut, aggregator, space), whole in zip(CASES, expected, strict=True):
+        rows = slice(cut, None) if rank else slice(cut)
+        actual = outcome(rows, aggregator, space, DistributedDataParallel, sharded=["Row"])
+        torch.testing.assert_close(actual, whole, msg=lambda text: f"{cut} {aggregator} {space}: {text}")  # noqa: B023
+    for source in ("forall x, y in Row: P(x) -> P(y)", "forall x in Row: P(x) -> exists y in Row: P(y)"):
+        with pytest.raises(fol.SourceError, match="`y` would need the rows of every rank"):
+            fol.compile(source, sharded=["Row"])(P=torch.rand(2))
+    distributed.destroy_process_group()
+
+
+def test_uneven_and_empty_shards_give_the_sat_and_gradients_of_one_process(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    torch.multiprocessing.spawn(worker, (tmp_path / "store",), nprocs=2)
+
+
+def test_without_a_process_group_the_option_does_nothing():
+    torch.testing.assert_close(
+        *(outcome(slice(None), "hmean", "linear", sharded=names) for names in ([], ["Row"]))
+    )
