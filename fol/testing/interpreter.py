@@ -105,8 +105,9 @@ class Interpreter:
 
     def truth(self, formula: core.Formula, assignment: Assignment) -> Tensor:
         truth = self._truth(formula, assignment)
-        if self._in_logs and truth == 0:
-            self.watch.kink(truth)  # No slope can be carried through the logarithm of 0.
+        if self._in_logs and truth.item() in (0, 1):
+            # Its logarithm, or its complement's, is infinite and carries no slope.
+            self.watch.kink(truth * (1 - truth))
         return truth
 
     def _truth(self, formula: core.Formula, assignment: Assignment) -> Tensor:

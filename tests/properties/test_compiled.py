@@ -1,11 +1,13 @@
 """Whatever plan the compiler takes, its values and gradients are the reference interpreter's."""
 
+import re
 import warnings
 from contextlib import nullcontext
+from dataclasses import replace
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import fol
@@ -27,6 +29,11 @@ OWN_AGGREGATORS = st.sampled_from([WEIGHTED_MEAN, MEAN_OF_SINES, "mean"])
 OWN_OPERATORS = st.fixed_dictionaries(
     {"logic": st.sampled_from([EINSTEIN, LOPSIDED]), "forall": OWN_AGGREGATORS, "exists": OWN_AGGREGATORS},
     optional={"sat": st.just(WEIGHTED_MEAN), "implies": st.just(soft_implication)},
+)
+SURE_DISJUNCTS = testing.Problem(
+    "forall x, y where x != y: x = y & ~P(y) -> P(x) | Q(y)",
+    {"P": torch.tensor([1, 0.7, 0.1]).double().requires_grad_(), "Q": torch.ones(3).double()},
+    {"forall": "pmean_error(3)", "space": "log"},
 )
 BUDGETS = st.sampled_from([64, 256, 1024])
 
@@ -68,6 +75,7 @@ def test_with_the_plans_for_large_inputs(problem):
 
 
 @examples(120)
+@example(SURE_DISJUNCTS)
 @given(problems(rule_bases() | testing.knowledge_bases(depth=2), CONTRACTIBLE))
 def test_contracted(problem):
     with as_if_large():
@@ -90,6 +98,23 @@ def test_bindings_given_at_compile_time_and_without_checks(problem, data):
     reference = reference_of(problem)
     for _ in range(2):
         assert_agrees(theory(late), reference, problem.bindings)
+
+
+@examples(40)
+@given(problems())
+def test_numpy_arrays_stand_for_tensors(problem):
+    def as_array(value):
+        return value.numpy() if torch.is_tensor(value) and not value.requires_grad else value
+
+    check(replace(problem, bindings={name: as_array(value) for name, value in problem.bindings.items()}))
+
+
+@examples(40)
+@given(problems(rule_bases().filter(lambda source: not re.search(r"Big|\[", source)), forms=("table",)))
+def test_tables_and_names_give_the_sizes_of_unbound_domains(problem):
+    tables = {name for name in ("P", "Q", "R", "S") if re.search(rf"forall.*\b{name}\(", problem.source)}
+    unbound = {"Person", "A"} if tables else {"Person"}
+    check(replace(problem, bindings={n: value for n, value in problem.bindings.items() if n not in unbound}))
 
 
 @examples(40)

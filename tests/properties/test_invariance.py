@@ -96,14 +96,15 @@ def test_the_order_of_rows(problem, data):
     assert_agrees(run(reordered), reference_of(problem), problem.bindings)
 
 
-def is_classical(source):
-    return "~=" not in source and not re.search(r"(forall|exists)\[", source)
+def can_be_crisp(source):
+    """`~=`, a quantifier's own mean and the symbols that are not drawn as tables give other truths."""
+    return not re.search(r"~=|(forall|exists)\[|\b(V|Near|D|Seen)\(", source)
 
 
 @examples(60)
 @given(
     problems(
-        testing.knowledge_bases().filter(lambda s: is_classical(s) and not re.search(r"\b(V|Near|D)\(", s)),
+        testing.knowledge_bases().filter(can_be_crisp),
         testing.options(),
         forms=("table",),
         truths=st.sampled_from([0.0, 1.0]),
