@@ -73,7 +73,8 @@ def log_power_mean(logs: Tensor, groups: Groups, p: float | Tensor, fine: bool =
         return mean
     if abs(exponent) < NEAR_GEOMETRIC and not fine:
         return log_power_mean(logs.double(), groups, p, fine=True).to(logs.dtype)
-    logs = groups.fill(logs, LOG_ZERO if exponent > 0 else 0)
+    if groups.weights is not None:  # a product of zeros is below LOG_ZERO, and must not lose to a filler
+        logs = groups.fill(logs.clamp(min=LOG_ZERO), LOG_ZERO if exponent > 0 else 0)
     peak = groups.combine(logs.detach(), "amax" if exponent > 0 else "amin")
     powers = ((logs - groups.spread(peak)) * p).clamp(max=0)
     if fine:

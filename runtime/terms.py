@@ -130,12 +130,12 @@ def one_minus_exp(logs: Tensor) -> Tensor:
 
 
 def integers(value: Value, span: Span, rank: int) -> Tensor:
-    value = _scalars(_tensor(value, "an index or label", span), "an index or label", span, rank)
-    if value.is_floating_point() and value.numel():
+    index = _scalars(_tensor(value, "an index or label", span), "an index or label", span, rank)
+    if index.is_floating_point() and index.numel():
         raise BindingError(
-            f"an index or label must be an integer, got {describe(value)}", span, "bind it with `.long()`"
+            f"an index or label must be an integer, got {describe(index)}", span, "bind it with `.long()`"
         )
-    return value if value.dtype == torch.long else value.long()
+    return index if index.dtype == torch.long else index.long()
 
 
 def within(index: Tensor, bound: int | None, needed: Tensor | None, subject: Subject, span: Span) -> Tensor:
@@ -188,8 +188,8 @@ def on_rows(function: Callable[..., Tensor], *settings: Any) -> Callable[..., Te
 
 def _widen(value: Value, symbol: str, span: Span) -> Tensor:
     """Narrow integers would wrap around, and bools would not add."""
-    value = _tensor(value, f"`{symbol}`", span)
-    return value if value.is_floating_point() or value.dtype == torch.long else value.long()
+    tensor = _tensor(value, f"`{symbol}`", span)
+    return tensor if tensor.is_floating_point() or tensor.dtype == torch.long else tensor.long()
 
 
 def _tensor(value: Value, use: str, span: Span) -> Tensor:

@@ -159,6 +159,13 @@ def test_log_space_gives_the_cross_entropy():
     torch.testing.assert_close(-log_sat, torch.nn.functional.cross_entropy(z, labels))
 
 
+def test_a_product_of_zeros_under_a_mask_has_a_finite_gradient_in_log_space():
+    p = leaf([1.0, 0.7, 0.1], torch.float64)
+    source = "forall[pmean_error(3)] x, y where x != y: x = y & ~P(y) -> P(x) | L(y)"
+    fol.compile(source, space="log")(P=p, L=torch.ones(3)).loss.backward()
+    assert p.grad.tolist() == [0, 0, 0]
+
+
 def test_the_log_of_a_false_theory_is_minus_infinity():
     for space in ("linear", "log"):
         assert (

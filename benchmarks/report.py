@@ -1,0 +1,61 @@
+"""Writing the figures into the docs."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks.peers import Outcome
+from benchmarks.workload import BY_HAND
+from fol.files import atomic_write
+
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+
+
+def markdown(rows: Sequence[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    lines.insert(1, "|---" + "|--:" * (len(rows[0]) - 1) + "|")
+    return "\n".join(lines)
+
+
+def write_section(name: str, text: str) -> None:
+    """Replaces what stands between the page's two markers of that name."""
+    marker = f"<!-- {name} -->"
+    page = re.sub(
+        f"{marker}.*{marker}",
+        lambda _: f"{marker}\n\n{text}\n\n{marker}",
+        PAGE.read_text(encoding="utf-8"),
+        flags=re.DOTALL,
+    )
+    with atomic_write(PAGE) as file:
+        file.write(page.encode())
+
+
+def write_plot(outcomes: Sequence[Outcome]) -> None:
+    shown = [outcome for outcome in outcomes if outcome.best_peer is not None]
+    figure = Figure(figsize=(8, 0.32 * len(shown) + 1.3), layout="constrained")
+    axes = figure.subplots()
+    rows, gains = [outcome.workload.name for outcome in shown], [outcome.gain or 0 for outcome in shown]
+    axes.barh(rows, [gain - 1 for gain in gains], left=1, color="#4c78a8", label="fol")
+    limits = [outcome.seconds[outcome.best_peer or ""] / outcome.seconds[BY_HAND] for outcome in shown]
+    axes.scatter(limits, rows, marker="o", color="#f58518", label=BY_HAND, zorder=3)
+    axes.scatter(
+        [outcome.workload.target for outcome in shown],
+        rows,
+        marker="|",
+        s=220,
+        color="black",
+        label="target",
+        zorder=3,
+    )
+    axes.set(
+        xscale="log",
+        xlim=(1, None),
+        xlabel="times faster than the best form of LTNtorch (for the enhancer, KENN2)",
+    )
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.invert_yaxis()
+    axes.legend(loc="lower right")
+    with atomic_write(PAGE.with_suffix(".png")) as file:
+        figure.savefig(file, format="png", dpi=110)

@@ -1,0 +1,127 @@
+"""Large jobs, the front end, and the cost of `fit`. Each large job has a process of its own."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+
+import fol
+from benchmarks.crossings import TRANSITIVITY
+from benchmarks.graphs import random_edges
+from benchmarks.measuring import in_fresh_process, in_turns, peak_megabytes
+from benchmarks.rule_sets import exclusions
+from benchmarks.workload import logits, mlp, names
+
+Job = tuple[fol.Theory, dict[str, Any]]
+
+
+def _cube(n: int) -> Job:
+    return fol.compile(TRANSITIVITY, logic="lukasiewicz"), {"R": fol.logits(logits(n, n))}
+
+
+def _two_hops(nodes: int) -> Job:
+    theory = fol.compile("forall x, y, z where E(x, y) & E(y, z): T(x) & T(y) -> T(z)")
+    return theory, {"E": random_edges(nodes, 3 * nodes), "T": fol.logits(logits(nodes))}
+
+
+def _many_rules(count: int, logic: str = "product") -> Job:
+    theory, _, _ = exclusions(count, names("r", 400), names("C", 500), logic=logic)
+    return theory, {"R": fol.logits(logits(1000, 400)), "C": fol.logits(logits(1000, 500))}
+
+
+def _many_lukasiewicz_rules(count: int) -> Job:
+    return _many_rules(count, "lukasiewicz")
+
+
+JOBS: list[tuple[str, Callable[[int], Job], tuple[int, int]]] = [
+    ("Łukasiewicz transitivity, n = {:,}", _cube, (464, 1000)),
+    ("two hops, {:,} nodes, 3 edges each", _two_hops, (50_000, 500_000)),
+    ("{:,} product rules, 1,000 rows", _many_rules, (10_000, 100_000)),
+    ("{:,} Łukasiewicz rules, 1,000 rows", _many_lukasiewicz_rules, (10_000, 100_000)),
+]
+
+
+def _run(build: Callable[[int], Job], size: int) -> tuple[float, float, float]:
+    torch.manual_seed(0)
+    theory, bindings = build(size)
+    first, *later = (_seconds(lambda: theory(bindings).loss.backward()) for _ in range(4))
+    return first, min(later), peak_megabytes()
+
+
+def _seconds(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def scale_table() -> list[list[str]]:
+    rows = [["Job", "First call (s)", "Later calls (s)", "Peak of the process (MB)"]]
+    for title, build, sizes in JOBS:
+        for size in sizes:
+            first, later, megabytes = in_fresh_process(_run, build, size)
+            rows.append([title.format(size), f"{first:.3f}", f"{later:.3f}", f"{megabytes:,.0f}"])
+    return rows
+
+
+def _compiling(count: int) -> float:
+    """Up to the generated graph."""
+    classes, relations = names("C", 500), names("r", 400)
+    text = f"relation Pair(Box, Box)\nfamily C(Box) = {{{', '.join(classes)}}}\nfamily R(Box, Box) = {{{', '.join(relations)}}}\n"
+    text += "".join(
+        f"forall x, y where Pair(x, y): r{at % 400}(x, y) -> ~C{at // 400}(x)\n" for at in range(count)
+    )
+    bindings = {"Pair": [(0, 1)], "R": torch.rand(2, 2, 400), "C": torch.rand(2, 500)}
+    return _seconds(lambda: fol.compile(text)(bindings))
+
+
+def _checking() -> float:
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "small.fol")
+        path.write_text(
+            "family Class(Box) = {Dog, Cat}\nforall x, y in Box: ride(x, y) -> ~Dog(x)\n" + TRANSITIVITY
+        )
+        command = [sys.executable, "-m", "fol", "check", str(path)]
+        return min(
+            _seconds(lambda: subprocess.run(command, check=True, capture_output=True)) for _ in range(5)
+        )
+
+
+def _fit_overhead(steps: int = 500) -> float:
+    theory = fol.compile(
+        "forall x in Inside: A(x)\nforall x in Outside: ~A(x)", {"A": fol.logits(mlp(2, 16, 1))}
+    )
+    data = {"Inside": torch.randn(64, 2), "Outside": torch.randn(64, 2)}
+
+    def plain() -> None:
+        optimizer = torch.optim.Adam(theory.parameters(), lr=0.01)
+        for _ in range(steps):
+            optimizer.zero_grad()
+            theory(data).loss.backward()
+            optimizer.step()
+
+    def timer(action: Callable[[], object]) -> Callable[[int], float]:
+        return lambda count: sum(_seconds(action) for _ in range(count))
+
+    seconds = in_turns(
+        {"plain": timer(plain), "fit": timer(lambda: fol.fit(theory, data, steps=steps, progress=False))}
+    )
+    return seconds["fit"] / seconds["plain"] - 1
+
+
+def tools_table() -> list[list[str]]:
+    return [
+        ["Task", "Measured", "Target"],
+        ["`fol check` of a small file, with Python's start", f"{_checking():.2f} s", "0.3 s"],
+        [
+            "Parse, check, compile and first call, 10,000 written axioms",
+            f"{in_fresh_process(_compiling, 10_000):.1f} s",
+            "3 s",
+        ],
+        ["The same, 100,000", f"{in_fresh_process(_compiling, 100_000):.1f} s", "30 s"],
+        ["`fol.fit` over a plain loop, on the two-axiom workload", f"{_fit_overhead():+.1%}", "+5%"],
+    ]
