@@ -80,7 +80,7 @@ class TermWriter:
         return self.either(
             lambda: f"f({self.vector(scope, depth - 1)})",
             lambda: f"({plain} {self.choose('+-*')} {self.vector(scope, depth - 1)})",
-            lambda: self.choose(["-{}", "{} / 2", "(0.5 * {})", "detach({})"]).format(plain),
+            lambda: self.choose(["(-{})", "{} / 2", "(0.5 * {})", "detach({})"]).format(plain),
             lambda: f"({plain} * {self._integer(scope)})",
             (lambda: f"h({self.choose(firsts)}, {self.choose(seconds)})") if firsts and seconds else None,
         )
