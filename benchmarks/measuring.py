@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from math import ceil
 from multiprocessing import get_context
 from pathlib import Path
+from random import Random
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -45,9 +46,11 @@ def in_turns(timers: Mapping[str, Timer]) -> dict[str, float]:
     once = {name: timer(1) for name, timer in timers.items()}
     samples = {name: [seconds] for name, seconds in once.items() if seconds > SLOW_SECONDS}
     counts = {name: ceil(TURN_SECONDS / (timers[name](3) / 3)) for name in timers if name not in samples}
+    order = Random(0)
     for _ in range(ROUNDS):
-        for name, count in counts.items():
-            timers[name](1)
+        # Whoever follows a contestant that fills the caches starts slowly, so the order varies.
+        for name, count in order.sample(list(counts.items()), len(counts)):
+            timers[name](count)
             samples.setdefault(name, []).append(timers[name](count) / count)
     return {name: median(samples[name]) for name in timers}
 

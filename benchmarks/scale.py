@@ -15,7 +15,7 @@ from benchmarks.crossings import TRANSITIVITY
 from benchmarks.graphs import random_edges
 from benchmarks.measuring import in_fresh_process, in_turns, peak_megabytes
 from benchmarks.rule_sets import exclusions
-from benchmarks.workload import logits, mlp, names
+from benchmarks.workload import family, logits, mlp, names
 
 Job = tuple[fol.Theory, dict[str, Any]]
 
@@ -71,7 +71,7 @@ def scale_table() -> list[list[str]]:
 def _compiling(count: int) -> float:
     """Up to the generated graph."""
     classes, relations = names("C", 500), names("r", 400)
-    text = f"relation Pair(Box, Box)\nfamily C(Box) = {{{', '.join(classes)}}}\nfamily R(Box, Box) = {{{', '.join(relations)}}}\n"
+    text = "relation Pair(Box, Box)\n" + family("C", "Box", classes) + family("R", "Box, Box", relations)
     text += "".join(
         f"forall x, y where Pair(x, y): r{at % 400}(x, y) -> ~C{at // 400}(x)\n" for at in range(count)
     )

@@ -39,6 +39,7 @@ class Aggregation:
     universal: bool  # true if there are no instances
     sharded: bool = False
     contract: bool = False
+    whole: Scope | None = None  # all the instances, if the scope leaves out some that have the vacuous value
     weights: Node = NOTHING
 
     def result(self, body: Callable[[bool], Node], falsity: bool, precise: bool) -> Node:
@@ -72,12 +73,21 @@ class Aggregation:
                 lambda node, axes: scope.reduce(node, axes, reducer, self.p, vacuous),
             )
         elif dense:
-            values = scope.reduce(values, dense, reducer, self.p, vacuous, weights)
+            values = scope.reduce(
+                values, dense, reducer, self.p, vacuous, weights, graded=weights is not scope.own_mask
+            )
             if lists and weights is not NOTHING:
                 weights = self._share(weights, dense)
                 weights = weights if reducer.averages else pointwise(torch.gt, weights, 0)
         if lists:
-            values = scope.reduce(values, lists, reducer, self.p, vacuous, weights, scope.parents)
+            values = scope.reduce(
+                values, lists, reducer, self.p, vacuous, weights, scope.parents, graded=True
+            )
+        if self.whole is not None:
+            sizes = build.pack(map(build.size_of, self.whole.own_axes))
+            return pointwise(
+                quantifiers.with_the_rest, values, self._mass(dense, lists), sizes, reducer, self.p, vacuous
+            )
         if not self.sharded:
             return values
         if not reducer.decomposable:

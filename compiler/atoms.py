@@ -10,7 +10,7 @@ from fol.compiler.ir import Axis, Node, Pending, make
 from fol.compiler.scope import Scope, conjunction
 from fol.compiler.templates import Choice, Option
 from fol.compiler.terms import Terms
-from fol.runtime import inputs
+from fol.runtime import indexing, inputs
 from fol.runtime.subjects import Subject
 from fol.syntax.core import Atom, Term
 
@@ -19,8 +19,11 @@ Activation = Callable[[Node, Subject, bool], Node]
 
 
 class Atoms:
-    def __init__(self, terms: Terms, activation: Activation, absent: Callable[[bool], float]) -> None:
+    def __init__(
+        self, terms: Terms, activation: Activation, absent: Callable[[bool], float], contracts: bool = False
+    ) -> None:
         """`absent(falsity)` is the value of an atom outside the relation that it is `on`."""
+        self._contracts = contracts
         self.terms, self.inputs, self._activation, self._absent = terms, terms.inputs, activation, absent
         self.like = make(Pending, (), (), "like")  # has the type and the device of the truths
         self.tables: dict[str, Node] = {}
@@ -52,7 +55,7 @@ class Atoms:
         along: list[Axis | None] = []
         places: dict[Option, int] = {}
         for (name, negated), found in kinds.items():
-            labels = sorted(label for label in found if label is not None)
+            labels = self._members_for(name, sorted(label for label in found if label is not None), scope)
             along.append(Axis((-2, 0), build.node_of(len(labels))) if labels else None)
             parts.append(
                 self._look_up(
@@ -85,6 +88,11 @@ class Atoms:
                 resolved[pending] = _checked(table, subject)
         return resolved
 
+    def _members_for(self, name: str, labels: list[int], scope: Scope) -> list[int]:
+        """All members where most are used, which spares a copy and lets batches share the result."""
+        size = self.inputs.symbols[name].size or 0
+        return list(range(size)) if 2 * len(labels) > size and not scope.is_guarded else labels
+
     def _members(self, name: str, labels: Sequence[int], axis: Axis | None) -> Node | None:
         if axis is None:
             return None
@@ -110,6 +118,8 @@ class Atoms:
         indexes = indexes if label is None else [label, *indexes]
         if name in self.tables:
             self._note_use(name, indexes, scope, present)
+        contracts = self._contracts and not scope.is_guarded and _is_batch_of_many(label, subject)
+        source = members_first(source, subject, copy=not contracts)
         value = take(self._activation(source, subject, falsity), dict(zip(source.axes, indexes, strict=True)))
         return value if present is NOTHING else pointwise(torch.where, present, value, self._absent(falsity))
 
@@ -132,6 +142,20 @@ class Atoms:
         floats = op(inputs.as_floats, output, subject, axes=(*members, *output.axes))
         self._outputs[floats] = None
         return floats
+
+
+def members_first(source: Node, subject: Subject, copy: bool = True) -> Node:
+    """In memory too, so that picking a member copies one row."""
+    return source if subject.size is None else op(indexing.contiguous, source, copy, axes=source.axes)
+
+
+def _is_batch_of_many(label: Node | None, subject: Subject) -> bool:
+    """Whether it is likely to go into a matrix product, which takes any layout."""
+    return (
+        label is not None
+        and len(label.axes) == 1
+        and (build.fixed_size(label.axes[0]) or 0) > (subject.size or 0)
+    )
 
 
 def _checked(output: Node, subject: Subject) -> Node:

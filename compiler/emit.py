@@ -56,6 +56,7 @@ class _Emitter:
         self.attributes: dict[str, Any] = {}
         self.inner: list[tuple[str, Function]] = []
         self._values: dict[Node, Any] = {}
+        self._contiguous: dict[Node, fx.Node] = {}
         for position, node in enumerate(function.parameters):
             # Users' names are any text, and this one becomes a Python identifier.
             name = re.sub(r"\W", "", node.name, flags=re.ASCII) if isinstance(node, ir.Input) else ""
@@ -103,9 +104,11 @@ class _Emitter:
             case ir.Gather():
                 source, *indexes = node.inputs
                 axes = build.axes_of(indexes)
+                if source not in self._contiguous:
+                    self._contiguous[source] = call(indexing.contiguous, values[source])
                 return call(
                     indexing.gather,
-                    values[source],
+                    self._contiguous[source],
                     node.dim,
                     *[self._broadcast(index, axes) for index in indexes],
                 )
@@ -133,7 +136,7 @@ class _Emitter:
         name = f"{kind}_{len(self.attributes)}"
         called = [value.function if isinstance(value, Memo) else value]
         if isinstance(value, Quantifier):
-            called = [value.body, *(contraction.operands for contraction in value.shape.contractions)]
+            called = [value.body, *(shortcut.operands for shortcut in value.shape.shortcuts)]
         self.inner += [(name, function) for function in called if isinstance(function, Function)]
         self.attributes[name] = value
         return self.graph.get_attr(name)

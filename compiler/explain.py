@@ -18,7 +18,7 @@ from fol.compiler.tables import format_table
 from fol.errors import BindingError
 from fol.runtime import calls
 from fol.runtime.markers import tuples
-from fol.runtime.quantifiers import Quantifier
+from fol.runtime.quantifiers import Quantifier, plain_number
 from fol.syntax import KnowledgeBase
 
 
@@ -58,10 +58,11 @@ def explain(program: Program, values: Sequence[Any], batches: Sequence[Batch], g
             rows.append((*quantifier.title, "depends on the data", "", "", ""))
             continue
         sizes, _, p = found
-        plan = quantifier.plan(sizes, p, program.function.device)
-        strategy = "direct" if plan.contraction is None else f"contract {plan.contraction}"
+        plan = quantifier.plan(sizes, plain_number(p), program.function.device)
+        strategy = str(plan.shortcut or "direct")
         if plan.tile is not None:
-            strategy = f"{'' if plan.contraction is None else strategy + ', '}tile {_product(plan.tile)}"
+            tiles = f"tiles of {_product(plan.tile)}"
+            strategy = tiles if plan.shortcut is None else f"{strategy}, in {tiles}"
         strategy = ("join, " if quantifier.listed else "") + strategy
         rows.append(
             (*quantifier.title, f"{_product(sizes)}", strategy, f"{plan.visits:,}", _bytes(4 * plan.elements))

@@ -19,6 +19,7 @@ from fol.compiler.build import op, pointwise
 from fol.compiler.inputs import Inputs
 from fol.compiler.ir import Node
 from fol.compiler.options import Rule, Semantics
+from fol.compiler.passes import hoist_relations
 from fol.compiler.passes.contract_products import factors
 from fol.compiler.passes.join_guards import Joiner
 from fol.compiler.scope import Scope
@@ -26,7 +27,7 @@ from fol.compiler.templates import Choice, Fold
 from fol.compiler.terms import Terms
 from fol.compiler.usage import SIMILAR
 from fol.runtime import activations, logics, logs, terms
-from fol.runtime.aggregators import Mean
+from fol.runtime.aggregators import Custom, Mean
 from fol.runtime.logics import Connective, Logic
 from fol.runtime.subjects import Subject
 from fol.syntax import core
@@ -37,7 +38,12 @@ class Formulas:
     def __init__(self, inputs: Inputs, semantics: Semantics) -> None:
         self.inputs, self.semantics, self.in_log = inputs, semantics, semantics.in_log
         self.terms = Terms(inputs)
-        self.atoms = Atoms(self.terms, self._activate, lambda falsity: logs.crisp(falsity, self.in_log))
+        self.atoms = Atoms(
+            self.terms,
+            self._activate,
+            lambda falsity: logs.crisp(falsity, self.in_log),
+            contracts="multiplicative" in semantics.logic.laws,
+        )
         self.joiner = Joiner(self.terms, "join" in semantics.passes)
         self.draws: dict[int, int] = {}  # id of a quantifier -> its @sample
 
@@ -79,6 +85,8 @@ class Formulas:
             case Choice():
                 return self.atoms.choice(formula, scope, flipped)
             case core.Atom(name) if self.inputs.symbols[name].role != "relation":
+                if flipped and falsity and self._picks_from_softmax(formula):
+                    return opposite(self.atoms.atom(formula, scope, False), self.in_log)
                 return self.atoms.atom(formula, scope, flipped)
             case core.Atom() | core.Comparison() | core.Truth():
                 holds = self.terms.crisp(formula, scope)
@@ -113,7 +121,10 @@ class Formulas:
         return opposite(self.lower(formula, scope), self.in_log)
 
     def _quantifier(self, node: core.Quantifier | Fold, scope: Scope, negated: bool, falsity: bool) -> Node:
-        rule, inner = self._rule(node), self.enter(node, scope)
+        rule, whole = self._rule(node), None
+        if hoisted := self._hoisted(node, scope):
+            node, whole = hoisted, self.enter(node, scope)
+        inner = self.enter(node, scope)
 
         contract = "contract" in self.semantics.passes
 
@@ -126,8 +137,33 @@ class Formulas:
             rule = rule._replace(dual=rule.dual != (sides[1] > sides[0]))
         universal = node.conjunctive if isinstance(node, Fold) else node.kind == "forall"
         sharded = isinstance(node, core.Quantifier) and self._is_sharded(node, scope)
-        aggregation = Aggregation(inner, rule, self.inputs.scalar(rule.p), universal, sharded, contract)
+        aggregation = Aggregation(
+            inner, rule, self.inputs.scalar(rule.p), universal, sharded, contract, whole
+        )
         return aggregation.result(body, negated != falsity, precise=not falsity)
+
+    def _picks_from_softmax(self, atom: core.Atom) -> bool:
+        """With a label from the data, one complement for each row does for one for each member."""
+        is_softmax = self.inputs.subject(atom.symbol).activation == "softmax"
+        return is_softmax and getattr(atom.arguments[-1], "domain", None) != atom.symbol
+
+    def _hoisted(self, node: core.Quantifier | Fold, scope: Scope) -> core.Quantifier | None:
+        def is_sparse(name: str) -> bool:
+            return self.inputs.symbols[name].role == "relation" and self.inputs.kind(name) not in (
+                "callable",
+                "bools",
+            )
+
+        if isinstance(node, Fold) or id(node) in self.draws or self._is_sharded(node, scope):
+            return None
+        lawful = self.semantics.logic.laws >= hoist_relations.LAWS and not isinstance(
+            self._rule(node).reducer, Custom
+        )
+        key = ("hoisted", id(node))
+        if key not in scope.memo and lawful and self.joiner.enabled:
+            scope.memo[key] = (hoist_relations.hoist_relations(node, is_sparse), node)
+        hoisted: core.Quantifier | None = scope.memo.get(key, (None,))[0]
+        return hoisted
 
     def _is_sharded(self, node: core.Quantifier, scope: Scope) -> bool:
         is_outermost = not any(isinstance(key, str) for key in scope.indexes)

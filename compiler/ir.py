@@ -134,6 +134,7 @@ class Reduce(Node):
 
     space: Axes
     reduced: Axes
+    graded: bool  # whether the weights are numbers, and not just a mask
     reducer: Reducer
     vacuous: float
     span: Span

@@ -6,7 +6,7 @@ from functools import reduce
 import torch
 
 from fol.compiler import build, pipeline
-from fol.compiler.atoms import Atoms
+from fol.compiler.atoms import Atoms, members_first
 from fol.compiler.build import NOTHING, item, op, pointwise, take
 from fol.compiler.inputs import Inputs
 from fol.compiler.ir import Axes, Gather, Input, Map, Node, Op, View, make, walk
@@ -48,8 +48,16 @@ def lower_enhancer(
                 signed = [_literal(operand, atoms, scope) for operand in operands]
                 literals += signed
                 moves += _moves(signed, weight, scope)
+    subjects = [(name, inputs.subject(name)) for name in names]
     resolved = pipeline.resolve(
-        [*literals, *moves, *(_signed(atoms.tables[name], inputs.subject(name), False) for name in names)],
+        [
+            *literals,
+            *moves,
+            *(
+                _signed(members_first(atoms.tables[name], subject), subject, False)
+                for name, subject in subjects
+            ),
+        ],
         atoms,
         semantics,
     )

@@ -11,7 +11,7 @@ from fol.runtime.logics import GODEL, IMPLICATIONS, PRODUCT, Connective, Logic, 
 from fol.syntax import parse_aggregator
 from fol.syntax.core import AggregatorSpec
 
-PASSES = ("flatten", "roll", "batch", "join", "share", "contract", "tile")
+PASSES = ("flatten", "roll", "batch", "join", "share", "contract", "fuse", "tile")
 # These two keep promises: one call for each tuple, and the memory budget.
 UNOPTIMIZED = frozenset({"share", "tile"})
 

@@ -1,9 +1,9 @@
 """The pipeline, in order.
 
-checked axioms -> flatten, roll, batch                    once, in `prepare`
-               -> lower, with join                        for each combination of binding kinds
-               -> share, place                            in `resolve`
-                   -> tile with contract, keep                in `finish`
+checked axioms -> flatten, roll, batch                      once, in `prepare`
+               -> lower, with join                          for each combination of binding kinds
+               -> share, place                              in `resolve`
+                   -> tile with contract and fuse, merge, keep  in `finish`
                -> emit
 """
 
@@ -21,6 +21,7 @@ from fol.compiler.passes.batch_axioms import Batch, batch_axioms
 from fol.compiler.passes.cut_kernels import cut_kernels
 from fol.compiler.passes.flatten_connectives import flatten_connectives
 from fol.compiler.passes.keep_indexes import keep_indexes
+from fol.compiler.passes.merge_calls import merge_calls
 from fol.compiler.passes.place_takes import place_takes
 from fol.compiler.passes.roll_chains import roll_chains
 from fol.compiler.passes.share_calls import share_calls
@@ -63,7 +64,9 @@ def finish(
     results, runs = cut_kernels(results, semantics, inputs.device)
     jobs = pack(pack([run.inputs[0], run.inputs[1], run.inputs[3]]) for run in runs)
     check = op(quantifiers.check_work, semantics.limits, inputs.device, jobs)
-    roots = keep_indexes([check, *results], inputs.device)
+    roots = keep_indexes(
+        [check, *(merge_calls(results) if "share" in semantics.passes else results)], inputs.device, {}
+    )
     return Program(
         Function("theory", [*inputs.parameters.values(), *more_parameters], roots, inputs.device),
         runs,

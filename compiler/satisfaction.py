@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -17,56 +18,67 @@ from fol.runtime.aggregators import Custom, Extreme, Mean
 from fol.syntax.knowledge import Axiom
 
 
+class _Part(NamedTuple):
+    """The values of some axioms."""
+
+    node: Node
+    axis: Axis | None  # None for one axiom
+    places: list[int]
+
+
 def lower_theory(axioms: Sequence[Axiom], batches: Sequence[Batch], formulas: Formulas) -> list[Node]:
     """The truths, sat, the loss, and in log space the logarithms of the first two."""
-    in_log, sampling = formulas.in_log, formulas.inputs.setting.sampling
-    parts, along = [], []
+    in_log, setting = formulas.in_log, formulas.inputs.setting
+    plain: list[_Part] = []
+    dual: list[_Part] = []  # truths that are 1 minus an error, which is known more exactly
     for batch in batches:
         scope = formulas.terms.batch_scope(batch)
-        formulas.draws = (
-            {id(batch.formula): batch.statement.sample} if sampling and batch.statement.sample else {}
+        draws = batch.statement.sample if setting.sampling else None
+        formulas.draws = {id(batch.formula): draws} if draws else {}
+        part = _Part(
+            formulas.lower(batch.formula, scope), scope.axes[0] if scope.axes else None, batch.places
         )
-        parts.append(formulas.lower(batch.formula, scope))
-        along.append(scope.axes[0] if scope.axes else None)
-    axis = Axis((0, 0), build.node_of(len(axioms)))
-    order = [place for batch in batches for place in batch.places]
+        is_dual = isinstance(part.node, Map) and part.node.function is quantifiers.refined_complement
+        (dual if is_dual else plain).append(part)
 
-    def in_source_order(values: Sequence[Node]) -> Node:
-        joined = build.stacked(values, axis, along)
-        if order == sorted(order):
-            return joined
-        return take(joined, {axis: const(build.inverse(order), (axis,))})
+    def opposites(parts: Sequence[_Part]) -> list[_Part]:
+        return [part._replace(node=opposite(part.node, in_log)) for part in parts]
 
-    # One check for results near 0 serves all batches, except across ranks, which must all agree on it.
-    if all(map(_is_refined, parts)) and not formulas.inputs.setting.distributed:
-        careful = in_source_order([part.inputs[1].inputs[0] for part in parts])
-        truths = refined(in_source_order([part.inputs[0] for part in parts]), careful, in_log)
+    plain = [_joined(plain)] if len(plain) > 1 else plain
+    errors = _joined(opposites(plain + dual))
+    # One check tells if any truth is near 0 and needs its own. Across ranks, each must be checked by all.
+    if len(dual) > 1 and not setting.distributed:
+        each = _joined(dual)
+        dual = [each._replace(node=refined(_joined(opposites(dual)).node, each.node, in_log))]
+    truths = _joined(plain + dual)
+    (axis,), rule = truths.node.axes, formulas.semantics.sat
+    weights = _weights([axioms[place] for place in truths.places], axis, formulas)
+    if len(axioms) == 1 and weights is NOTHING and not isinstance(rule.reducer, Custom):
+        sat = (plain + dual)[0].node
     else:
-        truths = in_source_order(parts)
-    weights = _weights(axioms, axis, formulas)
-    if len(axioms) == 1 and weights is NOTHING and not isinstance(formulas.semantics.sat.reducer, Custom):
-        sat, truths = parts[0], in_source_order(parts)
-    else:
-        rule, scope = formulas.semantics.sat, Scope(axioms[0].statement.span, ("all", "sat"), (axis,))
-        aggregation = Aggregation(
-            scope, rule, formulas.inputs.scalar(rule.p), universal=True, weights=weights
-        )
-        sat = aggregation.result(
-            lambda falsity: opposite(truths, in_log) if falsity else truths, False, precise=True
-        )
+        scope = Scope(axioms[0].statement.span, ("all", "sat"), (axis,))
+        aggregation = Aggregation(scope, rule, formulas.inputs.scalar(rule.p), True, weights=weights)
+        sat = aggregation.result(lambda falsity: (errors if falsity else truths).node, False, precise=True)
+    ordered = truths.node
+    if truths.places != sorted(truths.places):
+        ordered = take(ordered, {axis: const(build.inverse(truths.places), (axis,))})
     if in_log:
         return [
-            pointwise(torch.exp, truths),
+            pointwise(torch.exp, ordered),
             pointwise(torch.exp, sat),
             pointwise(terms.one_minus_exp, sat),
-            truths,
+            ordered,
             sat,
         ]
-    return [truths, sat, opposite(sat, in_log)]
+    return [ordered, sat, opposite(sat, in_log)]
 
 
-def _is_refined(node: Node) -> bool:
-    return isinstance(node, Map) and node.function is quantifiers.refined_complement
+def _joined(parts: Sequence[_Part]) -> _Part:
+    places = [place for part in parts for place in part.places]
+    axis = Axis((0, 0), build.node_of(len(places)))
+    return _Part(
+        build.stacked([part.node for part in parts], axis, [part.axis for part in parts]), axis, places
+    )
 
 
 def _weights(axioms: Sequence[Axiom], axis: Axis, formulas: Formulas) -> Node:

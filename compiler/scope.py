@@ -101,6 +101,7 @@ class Scope:
         vacuous: float = 0.0,
         weights: Node = NOTHING,
         parents: Indexes | None = None,
+        graded: bool = False,
     ) -> Node:
         """With `parents`, `over` is one list, and each tuple counts for the place that it points to."""
         space = build.ordered([*body.axes, *weights.axes, *over])
@@ -111,7 +112,9 @@ class Scope:
         sizes = build.pack(make(Extent, (), (build.size_of(axis),), axis) for axis in space)
         axes = tuple(new for axis in space for new in ((parents or ()) if axis in over else (axis,)))
         inputs = (body, weights, segments, build.node_of(p), sizes, parent_sizes)
-        node = make(Reduce, axes, inputs, space, build.ordered(over), reducer, vacuous, self.span, self.title)
+        node = make(
+            Reduce, axes, inputs, space, build.ordered(over), graded, reducer, vacuous, self.span, self.title
+        )
         return build.aligned(node, build.ordered(axes))
 
 

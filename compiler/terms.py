@@ -9,7 +9,7 @@ import torch
 from fol.compiler import build
 from fol.compiler.build import NOTHING, ROWS, const, node_of, op, pointwise, take
 from fol.compiler.inputs import Inputs
-from fol.compiler.ir import Axes, Axis, Node, Output, Site, make
+from fol.compiler.ir import Axes, Axis, Iota, Node, Output, Site, make
 from fol.compiler.passes.batch_axioms import Batch
 from fol.compiler.scope import Scope, conjunction
 from fol.compiler.templates import Counter, Slot, parts
@@ -235,7 +235,10 @@ class Terms:
                 return take(
                     table, {axis: index for axis, (index, _) in zip(table.axes, columns, strict=True)}
                 )
-            case core.Atom():
+            case core.Atom(name):
+                keys = self.relation_keys(formula, scope)
+                if all(isinstance(key, Iota) for key in keys) and len(set(keys)) == len(keys) > 1:
+                    return pointwise(relations.block, self.inputs.relation(name), *keys)
                 return pointwise(torch.ge, self.place(formula, scope), 0)
             case core.Not(operand):
                 return pointwise(torch.logical_not, self.crisp(operand, scope))

@@ -114,7 +114,7 @@ class ViolationFinder:
         pointers: Indexes = {}
         if over:
             mask = conjunction([mask.node for mask in scope.masks])
-            least = scope.reduce(truths, over, Least(False, self._k), weights=mask)
+            least = scope.reduce(truths, over, Least(False), self._k, weights=mask)
             _, last = scope.with_axis(op(torch.Tensor.size, item(least, 0), -1))
             truths, *indexes = (item(least, at, (*least.axes, last)) for at in range(len(over) + 1))
             pointers = dict(zip(over, indexes, strict=True))

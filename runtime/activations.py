@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from fol.runtime.logics import complement
-from fol.runtime.logs import LOG_ZERO, to_log
+from fol.runtime.logs import LOG_ZERO, floored, to_log
 
 
 def log_of_complement(truths: Tensor) -> Tensor:
@@ -20,25 +20,33 @@ def sigmoid_of_negative(logits: Tensor) -> Tensor:
 
 
 def log_sigmoid(logits: Tensor) -> Tensor:
-    return logsigmoid(logits).clamp(min=LOG_ZERO)
+    return floored(logsigmoid(logits))
 
 
 def log_sigmoid_of_negative(logits: Tensor) -> Tensor:
     return log_sigmoid(-logits)
 
 
+def _over_members(logits: Tensor, function: Callable[[Tensor, int], Tensor]) -> Tensor:
+    """In the layout that the logits have, which torch would first copy into another."""
+    return (
+        function(logits, 0) if logits.is_contiguous() else function(logits.movedim(0, -1), -1).movedim(-1, 0)
+    )
+
+
 def softmax(logits: Tensor) -> Tensor:
-    return logits.softmax(0)
+    return _over_members(logits, torch.softmax)
 
 
 def log_softmax(logits: Tensor) -> Tensor:
-    return logits.log_softmax(0).clamp(min=LOG_ZERO)
+    return floored(_over_members(logits, torch.log_softmax))
 
 
 def softmax_complement(truths: Tensor) -> Tensor:
     """Only the largest share can be near 1; its complement is the sum of the others."""
-    top = truths.detach().max(0, keepdim=True).indices
-    return complement(truths).scatter_(0, top, truths.scatter(0, top, 0).sum(0, keepdim=True))
+    is_large = torch.threshold(truths.detach(), 0.75, 0.0).sign_()
+    small = torch.addcmul(truths, truths, is_large, value=-1)
+    return torch.addcmul(complement(is_large).sub_(small), is_large, small.sum(0, keepdim=True))
 
 
 def log_softmax_complement(logs: Tensor) -> Tensor:

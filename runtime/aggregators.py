@@ -111,9 +111,7 @@ class Total(Reducer):
 
 @dataclass(frozen=True)
 class Least(Reducer):
-    """Stands for `Quantifier.least`, which finds values and does not reduce them."""
-
-    count: int
+    """Stands for `least`, which finds values and does not reduce them. Its exponent is how many."""
 
 
 @dataclass(frozen=True)

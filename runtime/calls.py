@@ -5,6 +5,7 @@ from contextlib import suppress
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -15,6 +16,7 @@ from fol.runtime.subjects import Subject, describe
 
 # Crossed arguments are copied out this many rows at a time.
 CHUNK_ROWS = 1 << 17
+MERGED_ROWS = 1 << 12
 
 
 class Demand(NamedTuple):
@@ -24,23 +26,38 @@ class Demand(NamedTuple):
 
 
 def demand(
-    known: Sequence[Tensor] | None, uses: Sequence[Sequence[Any]], subject: Subject, limits: Limits
+    known: Sequence[Tensor] | None,
+    uses: Sequence[Sequence[Any]],
+    bound: int | None,
+    subject: Subject,
+    limits: Limits,
 ) -> Demand:
-    """Each use is its keys, and last which of them are needed, or None for all. They broadcast."""
+    """Each use is its keys, and last which of them are needed, or None for all. They broadcast.
+
+    `bound` is the size of the pool, if there is one argument.
+    """
+    if known is None and bound is not None and all(needed is None for _, needed in uses):
+        keys = [key for key, _ in uses]
+        marks = keys[0].new_zeros(bound if bound <= sum([key.numel() for key in keys]) else 0)
+        for key in keys if len(marks) else ():
+            marks.index_fill_(0, key.reshape(-1), 1)
+        if len(marks) and marks.all():  # every row is needed, and stays where it is
+            rows = [torch.arange(bound, device=marks.device)]
+            return Demand(rows, rows, keys)
     parts = [] if known is None else [[key.reshape(-1) for key in torch.broadcast_tensors(*known)]]
     seen = len(parts[0][0]) if parts else 0
     layouts: list[tuple[torch.Size, Tensor | None]] = []
     for *keys, needed in uses:
         limits.allow_list(prod(map(max, zip(*[key.shape for key in keys], strict=True))), subject.span)
-        keys = torch.broadcast_tensors(*keys)
+        keys = torch.broadcast_tensors(*keys) if len(keys) > 1 else keys
         shape = keys[0].shape
         chosen = None if needed is None else needed.expand(shape).reshape(-1).nonzero().squeeze(1)
         flat = [key.reshape(-1) for key in keys]
         parts.append(flat if chosen is None else [key.index_select(0, chosen) for key in flat])
         layouts.append((shape, chosen))
     columns = [torch.cat(column) for column in zip(*parts, strict=True)] if len(parts) > 1 else parts[0]
-    rows, places = distinct(columns)
-    columns = [column.index_select(0, rows) for column in columns]
+    firsts, places = distinct(columns)
+    columns = [column.index_select(0, firsts) for column in columns]
     pieces = places.split([len(part[0]) for part in parts])[known is not None :]
     positions = [
         (piece if chosen is None else piece.new_zeros(prod(shape)).index_copy_(0, chosen, piece)).view(shape)
@@ -71,7 +88,41 @@ def call(
                 for start in range(0, shape[0], step)
             ]
             return concatenate(*chunks)
-    return _checked(grounding(*[_rows(argument, shape) for argument in arguments]), subject, rows)
+    batches = [_rows(argument, shape) for argument in arguments]
+    try:
+        output = grounding(*batches)
+    except Exception as error:
+        error.add_note(f"This came from the {subject}, called with {'; '.join(map(describe, batches))}.")
+        raise
+    return _checked(output, subject, rows)
+
+
+def call_together(
+    grounding: Callable[..., Any], subject: Subject, limits: Limits, *calls: Sequence[Any]
+) -> Sequence[Tensor]:
+    """Several calls, each a shape and its arguments. A module's cost per call outweighs a small copy."""
+    counts = [prod(shape) for shape, *_ in calls]
+    if (
+        isinstance(grounding, torch.nn.Module)
+        and not torch.compiler.is_compiling()
+        and 0 not in counts
+        and sum(counts) <= MERGED_ROWS
+    ):
+        columns = list(
+            zip(
+                *[[_rows(argument, shape) for argument in arguments] for shape, *arguments in calls],
+                strict=True,
+            )
+        )
+        if all(map(_are_alike, columns)):
+            output: Tensor = call(grounding, subject, limits, (sum(counts),), *map(torch.cat, columns))
+            return output.split_with_sizes(counts)
+    return [call(grounding, subject, limits, *parts) for parts in calls]
+
+
+def _are_alike(parts: Sequence[Value]) -> bool:
+    forms = {isinstance(part, Tensor) and (part.dtype, part.device, part.shape[1:]) for part in parts}
+    return len(forms) == 1 and False not in forms
 
 
 def length(value: Value) -> int:
@@ -100,6 +151,8 @@ def _rows(value: Value, shape: Sequence[int]) -> Value:
 
 
 def _checked(output: Any, subject: Subject, rows: int) -> Value:
+    if isinstance(output, numpy.ndarray):
+        output = torch.from_numpy(output.copy())
     if subject.arity == 0 and isinstance(output, Tensor) and output.ndim == (subject.size is not None):
         output = output.unsqueeze(0)
     if subject.role == "function":

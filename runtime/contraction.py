@@ -1,47 +1,36 @@
 """A sum of powers of a product is an einsum of the factors' powers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import reduce
 from math import log, prod
-from typing import NamedTuple
+from typing import Any
 
-import opt_einsum
 import torch
 from torch import Tensor
 
 from fol.runtime import costs
+from fol.runtime.costs import extremes
+from fol.runtime.einsums import einsum, letter, path
 from fol.runtime.indexing import gather
-from fol.runtime.logs import ZERO_BOUND, to_log
-from fol.runtime.means import NEAR_GEOMETRIC, SAFE_LOW, power, safe_power
+from fol.runtime.logs import ZERO_BOUND
+from fol.runtime.means import NEAR_GEOMETRIC, power, safe_power
+from fol.runtime.shortcuts import TRUSTED, Cost, Shortcut, Sums
 
 # The root magnifies rounding errors by 1 / p, which float64 can take down to here.
 SMALLEST_EXPONENT = 1e-6
-# Sums between a bound and its inverse have lost nothing that matters to underflow or overflow.
-_TRUSTED = {torch.float32: SAFE_LOW, torch.float64: 1e-250}
-
-
-class Step(NamedTuple):
-    operands: tuple[int, ...]  # leave the list of operands, and the result joins its end
-    terms: tuple[str, ...]
-    result: str
-
-
-class Cost(NamedTuple):
-    work: int  # in elements of a pointwise operation
-    largest: int  # elements in the largest tensor
 
 
 @dataclass(frozen=True, eq=False)
-class Contraction:
-    """Letters name the quantifier's axes in order, and after those the `members` axes.
+class Contraction(Shortcut):
+    """The operands are the factors, the masks, and one index for each members axis.
 
-    A members axis stands for all the predicates that a batch of axioms picks from. The einsum then gives
-    every combination of predicates, and the batch's own are gathered from that.
+    Letters name the quantifier's axes in order, and after those the members axes. Such an axis stands for
+    all the predicates that a batch of axioms picks from. The einsum then gives every combination of
+    predicates, and the batch's own are gathered from that.
     """
 
-    operands: Callable[..., Sequence[Tensor]]  # factors, then masks, then one index per members axis
     factors: tuple[str, ...]
     masks: tuple[str, ...]
     output: str  # the members axes come first
@@ -49,66 +38,72 @@ class Contraction:
     picked: str  # the axis that the members axes become, or ""
 
     def __str__(self) -> str:
-        return f"{','.join(self.factors + self.masks)}->{self.output}"
+        return f"contract {','.join(self.factors + self.masks)}->{self.output}"
+
+    def allows(self, p: float) -> bool:
+        return abs(p) >= SMALLEST_EXPONENT
 
     def cost(self, sizes: Sequence[int]) -> Cost:
         size_of = self._sizes(sizes)
         terms = self.factors + self.masks
-        held = [prod(size_of[letter] for letter in term) for term in terms]
+        held = [prod(size_of[axis] for axis in term) for term in terms]
         work = 0
-        for step in _path(terms, self.output, size_of):
-            held.append(prod(size_of[letter] for letter in step.result))
-            work += prod(size_of[letter] for letter in set().union(*step.terms)) // costs.MATMUL_GAIN
-        return Cost(work + 3 * sum(held), max(held))
+        for step in path(terms, self.output, size_of):
+            held.append(prod(size_of[axis] for axis in step.result))
+            work += prod(size_of[axis] for axis in set().union(*step.terms)) // costs.MATMUL_GAIN
+        return Cost(work + 3 * sum(held), max(held), 2 * sum(held))
 
     def sum_powers(
-        self, sizes: Sequence[int], inputs: Sequence[object], p: float, in_log: bool
-    ) -> tuple[Tensor, Tensor | None, torch.dtype] | None:
-        """The sums, the number of instances that pass the masks, and the factors' type.
-
-        None if even float64 cannot hold the sums.
-        """
+        self, sizes: Sequence[int], inputs: Sequence[object], p: float, in_log: bool, tile: int
+    ) -> Sums | None:
         operands = self.operands(*sizes, *inputs)
         split = len(self.factors), len(self.factors) + len(self.masks)
         factors, masks, picks = operands[: split[0]], operands[split[0] : split[1]], operands[split[1] :]
         own_type = reduce(torch.promote_types, [factor.dtype for factor in factors])
         device, size_of = factors[0].device, self._sizes(sizes)
-        exact_products = own_type == torch.float32 and abs(p) >= NEAR_GEOMETRIC and _has_exact_matmul(device)
+        tries_float32 = own_type == torch.float32 and abs(p) >= NEAR_GEOMETRIC and _has_exact_matmul(device)
         with _without_autocast(device.type):
-            for dtype in (torch.float32, torch.float64)[not exact_products :]:
+            for dtype in (torch.float32, torch.float64)[not tries_float32 :]:
                 weights = [mask.to(device, dtype) for mask in masks]
                 powers = [_power(factor.to(dtype), p, in_log) for factor in factors]
-                sums = _einsum(powers + weights, self.factors + self.masks, self.output, size_of)
-                if picks:
-                    sums = gather(sums, 0, *picks)
-                if _is_trusted(sums.detach(), factors, p, in_log):
-                    return sums, self._count(weights, size_of) if masks else None, own_type
+                sums = einsum(powers + weights, self.factors + self.masks, self.output, size_of)
+                sums = gather(sums, 0, *picks) if picks else sums
+                low, high = (1.0, 1.0) if sums.is_meta else extremes(sums)
+                floor, ceiling = TRUSTED[dtype]
+                if high < ceiling and (low > floor or p < 0 or _cannot_underflow(factors, p, in_log, floor)):
+                    repeats = self._repeats(self.factors + self.masks, size_of)
+                    sums = self._laid_out(sums if repeats == 1 else sums * repeats)
+                    return Sums(sums, self._mass(weights, size_of), own_type, low * repeats, high * repeats)
         return None
 
-    def _count(self, weights: Sequence[Tensor], size_of: dict[str, int]) -> Tensor:
-        """Laid out like the sums."""
-        kept = self.picked + self.output[len(self.members) :]
-        letters = set("".join(self.masks))
-        counts = _einsum(
-            weights, self.masks, "".join(letter for letter in kept if letter in letters), size_of
-        )
-        repeats = prod(size_of[letter] for letter in set("".join(self.factors)) - letters - set(self.output))
-        return counts.reshape([size_of[letter] if letter in letters else 1 for letter in kept]) * repeats
+    def _mass(self, weights: Sequence[Tensor], size_of: dict[str, int]) -> float | Tensor:
+        if not weights:
+            return prod([size_of[letter(axis)] for axis in self.reduced])
+        kept = "".join(axis for axis in self._kept if axis in "".join(self.masks))
+        counts = einsum(weights, self.masks, kept, size_of)
+        counts = counts.reshape([size_of[axis] if axis in kept else 1 for axis in self._kept])
+        return self._laid_out(counts * self._repeats(self.masks, size_of))
+
+    def _repeats(self, terms: Sequence[str], size_of: dict[str, int]) -> int:
+        """The combinations of the reduced axes that no term has."""
+        return prod([size_of[letter(axis)] for axis in self.reduced if letter(axis) not in "".join(terms)])
+
+    def _laid_out(self, sums: Tensor) -> Tensor:
+        """With the quantifier's axes."""
+        kept = self._kept
+        if len(kept) > 1:
+            sums = sums.permute([kept.index(axis) for axis in sorted(kept)])
+        shape = list(sums.shape)
+        for axis in self.reduced:
+            shape.insert(axis, 1)
+        return sums.view(shape)
+
+    @property
+    def _kept(self) -> str:
+        return self.picked + self.output[len(self.members) :]
 
     def _sizes(self, sizes: Sequence[int]) -> dict[str, int]:
         return {letter(axis): size for axis, size in enumerate((*sizes, *self.members))}
-
-
-def letter(axis: int) -> str:
-    return str(opt_einsum.get_symbol(axis))
-
-
-def root(means: Tensor, p: float, in_log: bool) -> Tensor:
-    if in_log:
-        return (to_log(means) / p).clamp(max=0)
-    if p != 1:
-        means = safe_power(means, 1 / p) if p > 1 else means ** (1 / p)
-    return means.clamp(max=1)  # rounding in the sums can pass 1
 
 
 def _without_autocast(device_type: str) -> AbstractContextManager[object]:
@@ -121,53 +116,35 @@ def _has_exact_matmul(device: torch.device) -> bool:
     return backend.matmul.fp32_precision in ("none", "ieee")
 
 
+class _Square(torch.autograd.Function):
+    """torch's own backward pass for a square reads and writes the tensor three times."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        ctx.save_for_backward(values)
+        return values * values
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        (values,) = ctx.saved_tensors
+        return torch.addcmul(values.new_zeros(()), values, gradient, value=2)
+
+
 def _power(factor: Tensor, p: float, in_log: bool) -> Tensor:
     if in_log:
         return (factor * p).exp()
+    if p == 2 and factor.numel() > costs.SMALL:
+        squares: Tensor = _Square.apply(factor)
+        return squares
     return safe_power(factor, p) if 0 < p < 1 else power(factor, p)
 
 
-def _is_trusted(sums: Tensor, factors: Sequence[Tensor], p: float, in_log: bool) -> bool:
-    if sums.is_meta:
-        return True
-    bound = _TRUSTED[sums.dtype]
-    low, high = (end.item() for end in torch.aminmax(sums))
-    if not high < 1 / bound:
-        return False
-    if low > bound or p < 0:
-        return True
-    # A small sum is right if no product of the factors' smallest non-zero values can underflow.
+def _cannot_underflow(factors: Sequence[Tensor], p: float, in_log: bool, floor: float) -> bool:
+    """Whether even the product of the factors' smallest non-zero values is in range, so that 0 means 0."""
     smallest = 0.0
     for factor in map(Tensor.detach, factors):
         if in_log:
             smallest += factor.masked_fill(factor < ZERO_BOUND, 0).min().item()
         else:
             smallest += log((factor + (factor == 0)).min().item())
-    return smallest * p > log(bound) * 1.2
-
-
-def _einsum(
-    operands: Sequence[Tensor], terms: tuple[str, ...], output: str, size_of: dict[str, int]
-) -> Tensor:
-    operands = list(operands)
-    for step in _path(terms, output, size_of):
-        taken = [operands.pop(position) for position in step.operands]
-        operands.append(torch.einsum(f"{','.join(step.terms)}->{step.result}", *taken))
-    return operands[0]
-
-
-def _path(terms: tuple[str, ...], output: str, size_of: dict[str, int]) -> tuple[Step, ...]:
-    # An order that is best for some sizes is good for those nearby, so new batch sizes find it cached.
-    return _search(
-        terms, output, tuple(tuple(1 << size_of[axis].bit_length() for axis in term) for term in terms)
-    )
-
-
-@cache
-def _search(terms: tuple[str, ...], output: str, shapes: tuple[tuple[int, ...], ...]) -> tuple[Step, ...]:
-    _, info = opt_einsum.contract_path(f"{','.join(terms)}->{output}", *shapes, shapes=True)
-    steps = []
-    for operands, _, equation, _, _ in info.contraction_list:
-        left, result = equation.split("->")
-        steps.append(Step(tuple(operands), tuple(left.split(",")), result))
-    return tuple(steps)
+    return smallest * p > log(floor) * 1.2

@@ -1,15 +1,19 @@
 """The limits that a user sets, and the sizes at which one strategy starts to beat another."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import torch
+from torch.compiler import is_compiling
 
 from fol.errors import LimitError, Span
 
 # Up to this many elements the number of operations decides the time, and not their size.
 SMALL = 1 << 14
 # Elements in a tile on a CPU: its few intermediates stay in the cache, and Python's share is negligible.
-CACHE_TILE = 1 << 20
+CACHE_TILE = 1 << 19
+# What setting up a fused kernel costs, in elements of a pointwise operation.
+FUSION_OVERHEAD = 12  # times SMALL
 # Multiply-adds that a matrix product does in the time of one element of a pointwise operation.
 MATMUL_GAIN = 16
 # A list of tuples is held whole, so its length has a limit of its own.
@@ -41,9 +45,25 @@ class Limits:
 
 def readable(values: torch.Tensor) -> bool:
     """Whether Python may branch on these values."""
-    return not torch.compiler.is_compiling() and not values.is_meta
+    return not is_compiling() and not values.is_meta
 
 
 def free_to_read(values: torch.Tensor) -> bool:
     """Whether Python may branch on these values without waiting for a device."""
-    return values.is_cpu and not torch.compiler.is_compiling()
+    return values.is_cpu and not is_compiling()
+
+
+def extremes(values: torch.Tensor) -> tuple[float, float]:
+    if values.numel() == 1:
+        return (value := values.item()), value
+    low, high = torch.aminmax(values.detach())
+    return low.item(), high.item()
+
+
+@cache
+def keep_freed_blocks() -> None:
+    """glibc returns freed blocks to the system, and each large intermediate would fault its pages in again.
+
+    It stops doing so for sizes up to that of the largest block freed so far, if that is below 32 MiB.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")

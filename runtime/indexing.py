@@ -54,12 +54,19 @@ def select(value: Value, dim: int, position: int) -> Value:
 
 
 def split_axis(value: Value, dim: int, *sizes: int) -> Value:
-    return map_value(lambda leaf: leaf.unflatten(dim, sizes), value)
+    return map_value(lambda leaf: torch.unflatten(leaf, dim, sizes), value)
 
 
 def merge_axes(value: Value, count: int) -> Value:
     """The first `count` axes as one."""
     return map_value(lambda leaf: leaf.flatten(0, count - 1) if count else leaf.unsqueeze(0), value)
+
+
+def contiguous(value: Value, wanted: bool = True) -> Value:
+    """Gathering from a transposed table is several times slower than copying it first."""
+    if not wanted:
+        return value
+    return value.contiguous() if isinstance(value, Tensor) else map_value(Tensor.contiguous, value)
 
 
 def ravel(indexes: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
@@ -91,8 +98,8 @@ def gather(value: Value, dim: int, *indexes: Tensor) -> Value:
     if value.shape[dim] == 0:  # only excluded instances can point into an empty axis, at position 0
         value = value.sum(dim, keepdim=True).to(value.dtype)
     if flat.ndim == 1:
-        return value.contiguous().index_select(dim, flat)
-    taken = value.contiguous().index_select(dim, flat.reshape(-1))
+        return value.index_select(dim, flat)
+    taken = value.index_select(dim, flat.reshape(-1))
     return taken.view((*value.shape[:dim], *flat.shape, *value.shape[dim + 1 :]))
 
 

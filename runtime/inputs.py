@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from math import isfinite
+from math import isfinite, isnan
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fol.errors import BindingError, Span
 from fol.runtime import costs
+from fol.runtime.costs import extremes
 from fol.runtime.indexing import Value, tensors
 from fol.runtime.subjects import Subject, describe
 
@@ -81,7 +82,7 @@ def as_floats(output: Tensor, subject: Subject) -> Tensor:
     """In float32 or float64, with a family's members first."""
     if output.dtype != torch.float32 and output.dtype != torch.float64:
         output = output.to(torch.float32 if output.is_floating_point() else torch.get_default_dtype())
-    return output if subject.size is None else output.movedim(-1, 0).contiguous()
+    return output if subject.size is None else output.t() if output.ndim == 2 else output.movedim(-1, 0)
 
 
 def check_truths(output: Tensor, subject: Subject) -> Tensor:
@@ -117,9 +118,12 @@ def admit_used(table: Tensor, subject: Subject, uses: Callable[[], Sequence[Any]
 def _fault(output: Tensor, subject: Subject) -> str | None:
     if output.numel() == 0 or output.is_meta:
         return None
-    ends = torch.aminmax(output.detach())
-    low, high = ends.min.item(), ends.max.item()
-    if high != high:
+    # aminmax would first copy a family's output, which has its members first but last in memory.
+    values = output.detach() if output.is_contiguous() else output.detach().movedim(0, -1)
+    if subject.activation == "sigmoid":
+        return "NaN" if isnan(values.amax().item()) else None
+    low, high = extremes(values)
+    if isnan(high):
         return "NaN"
     if subject.activation is None:
         return None if low >= 0 and high <= 1 else f"the value {low if low < 0 else high:.9g}"

@@ -10,7 +10,7 @@ from fol.errors import Span
 from fol.runtime import costs
 from fol.runtime.costs import Limits
 from fol.runtime.indexing import Value, unravel
-from fol.runtime.keys import encode_both
+from fol.runtime.keys import encode_both, sort
 from fol.runtime.terms import paired_components
 
 
@@ -45,7 +45,7 @@ def matching(
     owners, ordinals = _enumerate(partners)
     starts = (sizes.cumsum(0) - sizes).index_select(0, left_codes)
     places = ordinals.add_(starts.index_select(0, owners))
-    others = right_codes.argsort(stable=True).index_select(0, places)
+    others = sort(right_codes, bound)[1].index_select(0, places)
     return [*unravel(owners, left_shape), *unravel(others, right_shape)]
 
 
@@ -68,7 +68,7 @@ def sampling(
         for index, bound in zip(unravel(ordinals, sizes), bounds, strict=True)
     ]
     if segments is not None:
-        indexes[0] = segments.argsort(stable=True)[indexes[0] + (members.cumsum(0) - members)[owners]]
+        indexes[0] = sort(segments, groups)[1][indexes[0] + (members.cumsum(0) - members)[owners]]
     return [*indexes, (totals / draws).clamp(min=1)[owners]]
 
 

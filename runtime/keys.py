@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -11,8 +12,35 @@ SPARSENESS = 8
 
 def encode(columns: Sequence[Tensor]) -> tuple[Tensor, int]:
     """A code per row, equal for equal rows, and a bound on the codes that is not far above their number."""
-    length = len(columns[0])
-    if length == 0:
+    codes, bound = _pack(columns)
+    if bound <= SPARSENESS * len(codes) + 4096:
+        return codes, bound
+    ordered, order = sort(codes, bound)
+    distinct_codes, ranks = ordered.unique_consecutive(return_inverse=True)
+    return torch.empty_like(ranks).scatter_(0, order, ranks), len(distinct_codes)
+
+
+def sort(codes: Tensor, bound: int) -> tuple[Tensor, Tensor]:
+    """The codes in order, and the rows that they come from. Equal codes keep their order."""
+    shift = len(codes).bit_length()
+    if bound << shift >= 1 << 62:
+        return codes.sort(stable=True)
+    both = _sorted(torch.arange(len(codes), device=codes.device).add_(codes, alpha=1 << shift))
+    return both >> shift, both & ((1 << shift) - 1)
+
+
+def has_repeats(columns: Sequence[Tensor]) -> bool:
+    ordered = _sorted(_pack(columns)[0])
+    return bool((ordered[1:] == ordered[:-1]).any())
+
+
+def _sorted(values: Tensor) -> Tensor:
+    # NumPy sorts with vector instructions, up to ten times faster than torch.
+    return torch.from_numpy(numpy.sort(values.numpy())) if values.is_cpu else values.sort().values
+
+
+def _pack(columns: Sequence[Tensor]) -> tuple[Tensor, int]:
+    if len(columns[0]) == 0:
         return columns[0].long(), 0
     codes, bound = _digits(columns[0])
     for column in columns[1:]:
@@ -20,7 +48,7 @@ def encode(columns: Sequence[Tensor]) -> tuple[Tensor, int]:
         if bound * base >= 1 << 62:
             codes, bound = _ranks(codes)
         codes, bound = torch.add(digits, codes, alpha=base), bound * base
-    return (codes, bound) if bound <= SPARSENESS * length + 4096 else _ranks(codes)
+    return codes, bound
 
 
 def encode_both(left: Sequence[Tensor], right: Sequence[Tensor]) -> tuple[Tensor, Tensor, int]:

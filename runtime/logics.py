@@ -15,6 +15,9 @@ from fol.runtime.means import power_norm
 
 Connective = Callable[[Tensor, Tensor], Tensor]
 
+# torch converts a Python number on every use, which takes longer than a small operation.
+_ONE = torch.ones((), dtype=torch.float32, device="cpu")
+
 T_NORM_LAWS = frozenset({"commutative", "associative", "monotone", "identity", "de_morgan"})
 LOGIC_LAWS = T_NORM_LAWS | {"idempotent", "multiplicative", "additive"}
 
@@ -42,7 +45,7 @@ class Logic:
 
 
 def complement(a: Tensor) -> Tensor:
-    return torch.rsub(a, 1)
+    return torch.sub(_ONE, a)
 
 
 def probabilistic_sum(a: Tensor, b: Tensor) -> Tensor:
@@ -143,9 +146,10 @@ def find_logic(name: str) -> Logic:
 
 
 def log_probabilistic_sum(a: Tensor, b: Tensor) -> Tensor:
-    peak = torch.maximum(a, b).detach()
-    scaled_a, scaled_b = (a - peak).exp(), (b - peak).exp()
-    return (peak + (scaled_a + scaled_b * -a.expm1()).log()).clamp(max=0)
+    peak = torch.maximum(a.detach(), b.detach())
+    scaled = torch.addcmul((a - peak).exp_(), (b - peak).exp_(), a.expm1(), value=-1)
+    logs = peak + scaled.log()
+    return logs - logs.detach().relu()  # rounding can pass 0
 
 
 def log_bounded_sum(a: Tensor, b: Tensor) -> Tensor:

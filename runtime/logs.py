@@ -15,6 +15,11 @@ def crisp(holds: bool, in_log: bool) -> float:
     return (0.0 if holds else LOG_ZERO) if in_log else float(holds)
 
 
+def floored(logs: Tensor) -> Tensor:
+    # clamp has the same values, and a backward pass several times slower.
+    return torch.nn.functional.hardtanh(logs, LOG_ZERO, 1.0)
+
+
 def to_log(truths: Tensor) -> Tensor:
     zero = truths == 0
     return torch.where(zero, LOG_ZERO, (truths + zero).log())

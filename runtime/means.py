@@ -1,5 +1,6 @@
 """Power means that keep their relative accuracy, in value and gradient, over the whole range of floats."""
 
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from fol.runtime import costs
 from fol.runtime.groups import Groups
-from fol.runtime.logs import LOG_ZERO, to_log
+from fol.runtime.logs import LOG_ZERO, floored, to_log
 
 # Between these bounds no term that matters to a mean of powers has underflowed or overflowed.
 SAFE_LOW, SAFE_HIGH = 1e-20, 1e20
@@ -27,6 +28,13 @@ def power(values: Tensor, p: float) -> Tensor:
     return values**p
 
 
+def sum_of_squares(values: Tensor, dims: tuple[int, ...]) -> Tensor:
+    """In one pass, where rows are long enough to pay and short enough to add up accurately."""
+    if values.ndim - 1 in dims and 32 <= values.shape[-1] <= 1 << 16 and values.stride(-1) == 1:
+        values = torch.linalg.vector_norm(values, dim=-1, keepdim=True)
+    return values.square().sum(dims, keepdim=True)
+
+
 def safe_power(values: Tensor, p: float | Tensor) -> Tensor:
     """`values ** p` for p >= 0, with gradient 0 where the true one is infinite."""
     steep = (values == 0) & (p < 1)
@@ -36,25 +44,31 @@ def safe_power(values: Tensor, p: float | Tensor) -> Tensor:
 def is_safe(means: Tensor) -> bool:
     if means.numel() == 0:
         return True
-    if means.numel() == 1:
-        return SAFE_LOW < means.item() < SAFE_HIGH
-    low, high = torch.aminmax(means.detach())
-    return low.item() > SAFE_LOW and high.item() < SAFE_HIGH
+    low, high = costs.extremes(means)
+    return low > SAFE_LOW and high < SAFE_HIGH
 
 
 def power_mean(values: Tensor, groups: Groups, p: float | Tensor) -> Tensor:
     """(weighted mean of values^p)^(1/p) in each group. An empty group gives some finite number."""
-    mass = groups.mass
-    if not isinstance(p, Tensor):
-        if p == 1 and groups.weights is None:
-            return groups.average(values)
-        plain = not isinstance(mass, Tensor)
-        if p == 2 and plain and 0 < values.numel() <= costs.SMALL and costs.free_to_read(values):
-            norms: Tensor = torch.linalg.vector_norm(values, 2, groups.dims, True)
-            if (norms.item() if norms.numel() == 1 else norms.detach().min().item()) > SAFE_LOW**0.5:
-                return norms / mass**0.5
+    if not isinstance(p, Tensor) and p == 1 and groups.weights is None:
+        return groups.average(values)
     means: Tensor = _PowerMean.apply(values, groups.weights, p, groups, True)
     return means
+
+
+def quadratic_mean(values: Tensor, dims: tuple[int, ...]) -> Tensor | None:
+    """`pmean(2)` in two operations, without the reduced axes. None if a square may have underflowed."""
+    norms: Tensor = torch.linalg.vector_norm(values, 2, dims)
+    count = norms.numel()
+    least = norms.item() if count == 1 else norms.detach().amin().item()
+    return norms / _root_of(values.numel() // count, norms.dtype) if least * least > SAFE_LOW else None
+
+
+@lru_cache(maxsize=4096)
+def _root_of(count: int, dtype: torch.dtype) -> Tensor:
+    """As a tensor, which torch need not convert in each pass."""
+    with torch.inference_mode(False):
+        return torch.tensor(count**0.5, dtype=dtype, device="cpu")
 
 
 def power_norm(values: Tensor, p: float) -> Tensor:
@@ -74,7 +88,7 @@ def log_power_mean(logs: Tensor, groups: Groups, p: float | Tensor, fine: bool =
     if abs(exponent) < NEAR_GEOMETRIC and not fine:
         return log_power_mean(logs.double(), groups, p, fine=True).to(logs.dtype)
     if groups.weights is not None:  # a product of zeros is below LOG_ZERO, and must not lose to a filler
-        logs = groups.fill(logs.clamp(min=LOG_ZERO), LOG_ZERO if exponent > 0 else 0)
+        logs = groups.fill(floored(logs), LOG_ZERO if exponent > 0 else 0)
     peak = groups.combine(logs.detach(), "amax" if exponent > 0 else "amin")
     powers = ((logs - groups.spread(peak)) * p).clamp(max=0)
     if fine:
@@ -144,7 +158,10 @@ def _evaluate(values: Tensor, groups: Groups, p: float, is_mean: bool) -> tuple[
         means = log_power_mean(logs, groups, p).exp().to(values.dtype)
         return means, torch.ones_like(means)
     if abs(p) >= 1 and costs.free_to_read(values):
-        unscaled = groups.average(power(values, p), if_empty=1)
+        if p == 2 and not isinstance(groups.mass, Tensor):
+            unscaled = sum_of_squares(values, groups.dims) / groups.mass
+        else:
+            unscaled = groups.average(power(values, p), if_empty=1)
         if is_safe(unscaled) and (p == 2 or groups.weights is None):
             return unscaled ** (1 / p), None
     values = groups.fill(values, 0 if p > 0 else 1)

@@ -7,20 +7,10 @@ from math import prod
 from typing import NamedTuple
 
 from fol.runtime import costs
-from fol.runtime.contraction import Contraction
+from fol.runtime.shortcuts import Footprint, Shortcut
 
 # A tile's last axis is halved last once it is this short, as short rows defeat vector instructions.
 SHORT_ROW = 256
-
-
-class Footprint(NamedTuple):
-    """A tensor's elements: `factor` times the sizes of some of the quantifier's axes."""
-
-    axes: tuple[int, ...]
-    factor: int = 1
-
-    def at(self, sizes: Sequence[int]) -> int:
-        return self.factor * prod([sizes[axis] for axis in self.axes])
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +21,7 @@ class Shape:
     intermediates: tuple[Footprint, ...]  # the body's, and the aggregator's
     reduced: tuple[int, ...]
     splittable: tuple[int, ...]
-    contractions: tuple[Contraction, ...]
+    shortcuts: tuple[Shortcut, ...]
     has_inner_quantifier: bool
 
     def elements(self, sizes: Sequence[int]) -> int:
@@ -40,30 +30,48 @@ class Shape:
 
 
 class Plan(NamedTuple):
-    contraction: Contraction | None
+    shortcut: Shortcut | None
     tile: tuple[int, ...] | None
     visits: int  # instances that are evaluated one by one
     elements: int  # held at the peak
+    inner_tile: int = 0  # instances in the tiles that a shortcut makes itself
 
 
 @lru_cache(maxsize=1024)
-def plan(shape: Shape, sizes: tuple[int, ...], room: int, cache_tile: int | None, contract: bool) -> Plan:
-    """`room` is the budget in elements. Tiles have at most `cache_tile` instances, if it is given."""
+def plan(shape: Shape, sizes: tuple[int, ...], room: int, cache_tile: int | None, p: float | None) -> Plan:
+    """`room` is the budget in elements, and without `p` there are no shortcuts.
+
+    Tiles have at most `cache_tile` instances, if it is given.
+    """
     instances = prod(sizes)
-    if contract and shape.contractions and instances > costs.SMALL:
-        best = min(shape.contractions, key=lambda contraction: contraction.cost(sizes).work)
-        if best.cost(sizes).work < instances * (len(best.factors) + 1):
-
-            def held(tile: Sequence[int]) -> int:
-                return 2 * (len(best.factors) + 2) * best.cost(tile).largest
-
-            tile = _shrink(shape, sizes, lambda tile: held(tile) <= room)
-            count = prod(-(-size // step) for size, step in zip(sizes, tile, strict=True))
-            return Plan(best, None if tile == sizes else tile, count * best.cost(tile).largest, held(tile))
+    offers = [offer for offer in shape.shortcuts if p is not None and offer.allows(p)]
+    if offers and instances > costs.SMALL:
+        best = min(offers, key=lambda offer: offer.cost(sizes).work)
+        if best.cost(sizes).work < instances * (len(shape.intermediates) + 1):
+            return _with_shortcut(shape, sizes, room, cache_tile, best)
     # An inner quantifier tiles itself, and would only be repeated by small outer tiles.
     limit = instances if cache_tile is None or shape.has_inner_quantifier else cache_tile
     tile = _shrink(shape, sizes, lambda tile: prod(tile) <= limit and shape.elements(tile) <= room)
     return Plan(None, None if tile == sizes else tile, instances, shape.elements(tile))
+
+
+def _with_shortcut(
+    shape: Shape, sizes: tuple[int, ...], room: int, cache_tile: int | None, shortcut: Shortcut
+) -> Plan:
+    per_instance = shortcut.tile_tensors
+    workspace = min(room // 2, per_instance * min(prod(sizes), cache_tile or room))
+
+    def held(tile: Sequence[int]) -> int:
+        return (
+            workspace + shortcut.cost(tile).held + 2 * sum(tensor.at(tile) for tensor in shortcut.preparation)
+        )
+
+    tile = _shrink(shape, sizes, lambda tile: held(tile) <= room)
+    count = prod(-(-size // step) for size, step in zip(sizes, tile, strict=True))
+    visits = min(prod(sizes), count * shortcut.cost(tile).visits)
+    return Plan(
+        shortcut, None if tile == sizes else tile, visits, held(tile), workspace // max(per_instance, 1)
+    )
 
 
 def _shrink(shape: Shape, sizes: tuple[int, ...], fits: Callable[[Sequence[int]], bool]) -> tuple[int, ...]:

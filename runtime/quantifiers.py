@@ -1,7 +1,7 @@
 """Running one quantifier, by the plan that suits the sizes at hand."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
@@ -10,15 +10,16 @@ from torch import Tensor
 
 from fol.errors import Span
 from fol.runtime import costs
-from fol.runtime.aggregators import Exponent, Reducer
-from fol.runtime.contraction import SMALLEST_EXPONENT, Contraction, letter, root
+from fol.runtime.aggregators import Exponent, Extreme, Mean, Reducer
 from fol.runtime.costs import Limits
 from fol.runtime.groups import Groups, group
-from fol.runtime.indexing import ravel, tensors, unravel
+from fol.runtime.indexing import tensors
 from fol.runtime.logics import complement
 from fol.runtime.logs import log_complement
+from fol.runtime.means import quadratic_mean
 from fol.runtime.planning import Plan, Shape, plan
-from fol.runtime.tiling import Layout, Partial, Tiling, cut, extents, windows
+from fol.runtime.shortcuts import conclude
+from fol.runtime.tiling import Layout, Partial, Tiling, cut
 
 # Above this, 1 - v has lost two digits, and is worked out again from the other side.
 NEAR_ONE = 0.99
@@ -37,6 +38,10 @@ class Quantifier:
     span: Span
     title: tuple[str, str]  # the axioms and the aggregation, for `explain`
     listed: bool  # whether an axis is a list from a guard
+    is_mean: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "is_mean", self.reducer == Mean(in_log=False))
 
     def run(
         self, sizes: tuple[int, ...], parents: tuple[int, ...] | None, p: Exponent, *inputs: Any
@@ -48,51 +53,25 @@ class Quantifier:
         if instances == 0:
             results = self._empty(sizes, groups, inputs)
         elif instances <= costs.SMALL and instances * 256 <= self.limits.memory_budget:
-            results, _ = self._whole(sizes, groups, p, inputs)
+            values, weights, segments = self.body(*sizes, *inputs)
+            # The default aggregators of a small theory, where every operation and every line counts.
+            is_plain = weights is None and segments is None and self.is_mean and type(p) is float and p == 2
+            if (
+                is_plain
+                and values.shape == sizes
+                and costs.free_to_read(values)
+                and (means := quadratic_mean(values, reduced)) is not None
+            ):
+                return means
+            results, _ = self._aggregate(sizes, groups, p, values, weights, segments)
         else:
-            results, _ = self._planned(sizes, groups, p, inputs, contract=True)
+            results, _ = self._planned(sizes, groups, p, inputs, shortcuts=True)
         return results.squeeze(reduced) if parents is None else results.unflatten(reduced[0], parents)
 
-    def least(self, sizes: tuple[int, ...], _parents: None, _p: Exponent, *inputs: Any) -> list[Tensor]:
-        """The smallest values, then their index on each reduced axis, which are the last axes.
-
-        Excluded instances count as 2.
-        """
-        kept, reduced = sizes[: self.shape.reduced[0]], sizes[self.shape.reduced[0] :]
-        count = min(getattr(self.reducer, "count", 1), prod(reduced))
-        device = _device(inputs)
-        best = torch.full((*kept, count), 3.0, dtype=torch.float64, device=device)
-        places = best.new_zeros(best.shape, dtype=torch.long)
-        tile = self.plan(sizes, 1.0, device, inputs).tile or sizes
-        for window in windows(sizes, tile) if count else ():
-            shape = extents(window)
-            values, passes, _ = self.body(
-                *shape,
-                *cut(inputs, self.layouts, window),
-            )
-            values = (values if passes is None else values.where(passes, 2)).expand(shape).flatten(len(kept))
-            values, found = values.topk(min(count, values.shape[-1]), largest=False)
-            starts = [part.start for part in window[len(kept) :]]
-            found = ravel(
-                [
-                    index + start
-                    for index, start in zip(unravel(found, shape[len(kept) :]), starts, strict=True)
-                ],
-                reduced,
-            )
-            rows = window[: len(kept)]
-            best[rows], order = torch.cat([best[rows], values], -1).topk(count, largest=False)
-            places[rows] = torch.cat([places[rows], found], -1).gather(-1, order)
-        return [best, *unravel(places, reduced)]
-
     def plan(
-        self,
-        sizes: tuple[int, ...],
-        p: Exponent,
-        device: torch.device,
-        inputs: Sequence[Any] = (),
-        contract: bool = True,
+        self, sizes: tuple[int, ...], p: float | None, device: torch.device, inputs: Sequence[Any] = ()
     ) -> Plan:
+        """Without `p`, a plan that takes no shortcut."""
         bytes_each, uncut = 4, 0
         for value, layout in zip(inputs, self.layouts, strict=False):
             for leaf in tensors(value) if layout else ():
@@ -102,36 +81,37 @@ class Quantifier:
                     uncut = max(uncut, leaf.numel())
         # Every tile pays for the gradient of an input that is not cut, so tiles are no smaller than those.
         cache_tile = max(costs.CACHE_TILE * 4 // bytes_each, uncut) if device.type == "cpu" else None
-        contract = (
-            contract
-            and not (isinstance(p, Tensor) and p.requires_grad)
-            and abs(float(p)) >= SMALLEST_EXPONENT
-        )
-        return plan(self.shape, sizes, self.limits.memory_budget // bytes_each, cache_tile, contract)
+        return plan(self.shape, sizes, self.limits.memory_budget // bytes_each, cache_tile, p)
 
     def _planned(
-        self, sizes: Sequence[int], groups: int, p: Exponent, inputs: Sequence[Any], contract: bool
+        self, sizes: Sequence[int], groups: int, p: Exponent, inputs: Sequence[Any], shortcuts: bool
     ) -> Partial:
         if torch.compiler.is_compiling():
             # Traced code cannot branch on underflow, and the tracing compiler fuses the whole by itself.
             if self.shape.elements(sizes) * 4 <= self.limits.memory_budget:
                 return self._whole(sizes, groups, p, inputs)
             untraced: Callable[..., Partial] = torch.compiler.disable(self._planned)
-            return untraced(sizes, groups, p, inputs, contract)
-        chosen = self.plan(tuple(sizes), p, _device(inputs), inputs, contract)
+            return untraced(sizes, groups, p, inputs, shortcuts)
+        costs.keep_freed_blocks()
+        number = plain_number(p) if shortcuts else None
+        chosen = self.plan(tuple(sizes), number, device_of(inputs), inputs)
         self.limits.allow(chosen.visits, self.span)
 
         def evaluate(tile: Sequence[int], pieces: Sequence[Any]) -> Partial:
             exponent, *pieces = pieces
-            if chosen.contraction is None:
+            if chosen.shortcut is None or number is None:
                 return self._whole(tile, groups, exponent, pieces)
-            contracted = self._contract(chosen.contraction, tile, float(exponent), pieces)
-            return contracted or self._planned(tile, groups, exponent, pieces, contract=False)
+            reducer = self.reducer
+            sums = chosen.shortcut.sum_powers(tile, pieces, number, reducer.in_log, chosen.inner_tile)
+            if sums is None:
+                return self._planned(tile, groups, exponent, pieces, shortcuts=False)
+            return conclude(sums, number, reducer.averages, reducer.in_log, self.vacuous), sums.mass
 
         if chosen.tile is None:
             return evaluate(sizes, [p, *inputs])
         reduced = self.shape.reduced
-        tiling = Tiling(evaluate, sizes, chosen.tile, reduced, [(), *self.layouts], self.limits.memory_budget)
+        room = 0 if isinstance(self.reducer, Extreme) else self.limits.memory_budget // 4
+        tiling = Tiling(evaluate, sizes, chosen.tile, reduced, [(), *self.layouts], room)
         partials, masses = tiling.partials([p, *inputs])
         if all(chosen.tile[axis] == sizes[axis] for axis in reduced):
             return partials, masses
@@ -140,41 +120,21 @@ class Quantifier:
         )
 
     def _whole(self, sizes: Sequence[int], count: int, p: Exponent, inputs: Sequence[Any]) -> Partial:
-        values, weights, segments = self.body(*sizes, *inputs)
+        return self._aggregate(sizes, count, p, *self.body(*sizes, *inputs))
+
+    def _aggregate(
+        self,
+        sizes: Sequence[int],
+        count: int,
+        p: Exponent,
+        values: Tensor,
+        weights: Tensor | None,
+        segments: Tensor | None,
+    ) -> Partial:
         if values.shape != tuple(sizes):
             values = values.expand(sizes)
         groups = group(values, self.shape.reduced, weights, segments, count)
         return _reduce(values, groups, self.reducer, p, self.vacuous), groups.mass
-
-    def _contract(
-        self, contraction: Contraction, sizes: Sequence[int], p: float, inputs: Sequence[Any]
-    ) -> Partial | None:
-        contracted = contraction.sum_powers(sizes, inputs, p, self.reducer.in_log)
-        if contracted is None:
-            return None
-        sums, counts, dtype = contracted
-        reduced = self.shape.reduced
-        summed = set("".join(contraction.factors + contraction.masks))
-        if counts is None:
-            mass: float | Tensor = prod(sizes[axis] for axis in reduced)
-            means = sums / prod(sizes[axis] for axis in reduced if letter(axis) in summed)
-        else:
-            mass = counts.to(dtype) * prod(sizes[axis] for axis in reduced if letter(axis) not in summed)
-            means = torch.where(counts == 0, 1, sums / counts.clamp(min=1))
-        results = root(means if self.reducer.averages else means * mass, p, self.reducer.in_log).to(dtype)
-        if isinstance(mass, Tensor):
-            results = results.masked_fill(mass == 0, self.vacuous)
-            mass = self._in_order(mass, contraction)
-        return self._in_order(results, contraction), mass
-
-    def _in_order(self, results: Tensor, contraction: Contraction) -> Tensor:
-        """From the order of the einsum's output to that of the quantifier's axes."""
-        kept = contraction.picked + contraction.output[len(contraction.members) :]
-        if len(kept) > 1:
-            results = results.permute([kept.index(name) for name in sorted(kept)])
-        for axis in self.shape.reduced:
-            results = results.unsqueeze(axis)
-        return results
 
     def _empty(self, sizes: Sequence[int], groups: int, inputs: Sequence[Any]) -> Tensor:
         """The body is run on no instances, which gives the type and links the inputs to the result."""
@@ -187,7 +147,12 @@ class Quantifier:
         return (values.unsqueeze(0)[:0].sum() + self.vacuous).expand(shape)
 
 
-def _device(inputs: Sequence[Any]) -> torch.device:
+def plain_number(p: Exponent) -> float | None:
+    """None for an exponent that needs a gradient, which the shortcuts do not give."""
+    return None if isinstance(p, Tensor) and p.requires_grad else float(p)
+
+
+def device_of(inputs: Sequence[Any]) -> torch.device:
     return next((value.device for value in inputs if isinstance(value, Tensor)), torch.device("cpu"))
 
 
@@ -204,6 +169,16 @@ def merge(
     return _reduce(partials, group(partials, dims, weights), reducer, p, vacuous)
 
 
+def with_the_rest(
+    results: Tensor, mass: Tensor, sizes: Sequence[int], reducer: Reducer, p: Exponent, vacuous: float
+) -> Tensor:
+    """From the aggregates of `mass` instances to those of all, where the others have the vacuous value."""
+    mass = mass.to(results.device).expand_as(results)
+    partials = torch.stack([results, torch.full_like(results, vacuous)])
+    masses = torch.stack([mass, float(prod(sizes)) - mass])
+    return merge(partials, masses, (0,), reducer, p, vacuous).squeeze(0)
+
+
 def unless_empty(results: Tensor, vacuous: float, *sizes: int) -> Tensor:
     return results * 0 + vacuous if 0 in sizes else results
 
@@ -214,7 +189,7 @@ def refined_complement(values: Tensor, carefully: Callable[[], Sequence[Tensor]]
     near_one = NEAR_ONE - 1 if in_log else NEAR_ONE
     if costs.readable(values):
         count = values.numel()
-        if count == 0 or not (values if count == 1 else values.detach().max()).item() > near_one:
+        if count == 0 or not (values if count == 1 else values.detach().amax()).item() > near_one:
             return plain
     (careful,) = carefully()
     return torch.where(values > near_one, careful, plain)
@@ -226,6 +201,7 @@ def check_work(
     """Refuses a call that is too large before any of it is done."""
     if sum([prod(sizes) for _, sizes, _ in jobs]) > limits.max_instances:
         visits = [
-            quantifier.plan(sizes, p, device).visits if prod(sizes) else 0 for quantifier, sizes, p in jobs
+            quantifier.plan(sizes, plain_number(p), device).visits if prod(sizes) else 0
+            for quantifier, sizes, p in jobs
         ]
         limits.allow(sum(visits), jobs[visits.index(max(visits))][0].span)

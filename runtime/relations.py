@@ -1,7 +1,7 @@
 """Crisp relations: read from any of their forms, indexed once, and kept while their content is the same."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from math import prod
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fol.runtime.indexing import ravel
 from fol.runtime.joins import passing
-from fol.runtime.keys import SPARSENESS, distinct, encode_both, first_rows
+from fol.runtime.keys import SPARSENESS, distinct, encode_both, first_rows, has_repeats
 from fol.runtime.markers import Tuples
 from fol.runtime.subjects import Subject, describe
 
@@ -23,10 +23,9 @@ class Relation:
         self.shape = shape
         self.given = len(columns[0])
         self.columns = list(columns)
-        if shape is None:
+        if shape is None and has_repeats(columns):
             rows, _ = distinct(columns)
-            if len(rows) < self.given:
-                self.columns = [column.index_select(0, rows) for column in columns]
+            self.columns = [column.index_select(0, rows) for column in columns]
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -61,6 +60,23 @@ class Relation:
 
 def find(relation: Relation, *keys: Tensor) -> Tensor:
     return relation.find(keys)
+
+
+def block(relation: Relation, *ranges: Tensor) -> Tensor:
+    """Which combinations of the keys hold, where each is a run of rows along an axis of its own."""
+    shape = torch.broadcast_shapes(*(key.shape for key in ranges))
+    table = torch.zeros(shape, dtype=torch.bool, device=ranges[0].device)
+    if table.numel():
+        offsets = [column - key.reshape(-1)[0] for column, key in zip(relation.columns, ranges, strict=True)]
+        inside = reduce(
+            torch.logical_and,
+            [(at >= 0) & (at < key.numel()) for at, key in zip(offsets, ranges, strict=True)],
+        )
+        # An axis of length 1 adds nothing, whichever stride it is given.
+        strides = [table.stride(key.shape.index(key.numel()) - key.ndim) for key in ranges]
+        flat = reduce(torch.add, [at * stride for at, stride in zip(offsets, strides, strict=True)])
+        table.view(-1).index_fill_(0, flat[inside], True)
+    return table
 
 
 def listed(rows: Tensor) -> Tuples:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from fol.errors import BindingError, Span, did_you_mean
-from fol.runtime.costs import readable
+from fol.runtime import costs
 from fol.runtime.indexing import Value, map_value, tensors
 from fol.runtime.subjects import Subject, describe
 
@@ -115,14 +115,28 @@ def paired_components(
 def negative_distance(a: Value, b: Value, fallback: torch.dtype, subject: Subject, rank: int) -> Tensor:
     """The logarithm of `a ~= b`."""
     dtype = torch.promote_types(float_type(fallback, a, b), torch.float32)
-    differences = [x.to(dtype) - y.to(dtype) for x, y in paired_components(a, rank, b, rank, subject.span)]
-    whole = differences[0] if len(differences) == 1 else torch.cat(differences, -1)
-    distances: Tensor = (
-        whole.squeeze(-1).abs() if whole.shape[-1] == 1 else torch.linalg.vector_norm(whole, dim=-1)
+    sides = zip(*paired_components(a, rank, b, rank, subject.span), strict=True)
+    distances = _distances(
+        *((parts[0] if len(parts) == 1 else torch.cat(parts, -1)).to(dtype) for parts in sides)
     )
-    if subject.validate and readable(distances) and distances.detach().sum().isnan():
+    if subject.validate and costs.readable(distances) and distances.detach().sum().isnan():
         raise BindingError("`~=`: expected numbers on both sides, got NaN", subject.span)
     return torch.neg(distances)
+
+
+def _distances(a: Tensor, b: Tensor) -> Tensor:
+    if a.shape[-1] == 1:
+        return (a - b).squeeze(-1).abs()
+    shape = torch.broadcast_shapes(a.shape[:-1], b.shape[:-1])
+    if prod(shape) > costs.SMALL and costs.readable(a):
+        # Every row with every row is many times faster without the tensor of differences.
+        spans = [[dim for dim, size in enumerate(side.shape[:-1]) if size > 1] for side in (a, b)]
+        for (rows, columns), (before, after) in (((a, b), spans), ((b, a), spans[::-1])):
+            if before and after and max(before) < min(after):
+                flat = rows.flatten(0, -2), columns.flatten(0, -2)
+                return torch.cdist(*flat, compute_mode="donot_use_mm_for_euclid_dist").view(shape)
+    distances: Tensor = torch.linalg.vector_norm(a - b, dim=-1)
+    return distances
 
 
 def one_minus_exp(logs: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import product
 from math import prod
 from typing import Any
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.utils.checkpoint import checkpoint
 
+from fol.runtime import costs
 from fol.runtime.indexing import map_value, tensors
 
 # For each axis of an input, the quantifier's axis that it runs along, or None.
@@ -52,11 +52,10 @@ class Tiling:
     tile: Sequence[int]
     reduced: tuple[int, ...]
     layouts: Sequence[Layout]
-    memory_budget: int
+    room_for_slopes: int  # bytes
 
     def partials(self, inputs: Sequence[Any]) -> tuple[Tensor, Tensor]:
         """Aggregates and masses, with one entry for each tile along the reduced axes."""
-        _keep_freed_tiles()
         flat, leaves = self._without_records(inputs)
         tracking = torch.is_grad_enabled()
         if tracking and flat.run([slice(0, 1)] * len(self.sizes), leaves, ())[0][0].requires_grad:
@@ -118,7 +117,7 @@ class Tiling:
         copies = [prod(n for axis, n in enumerate(counts) if axis not in self.layouts[at]) for at in wanted]
         return (
             sum(int(inputs[at].nbytes) * n for at, n in zip(wanted, copies, strict=True))
-            <= self.memory_budget // 4
+            <= self.room_for_slopes
         )
 
     def _without_records(self, inputs: Sequence[Any]) -> tuple["Tiling", list[Any]]:
@@ -179,6 +178,8 @@ class _Tiled(torch.autograd.Function):
         layouts = [tiling.layouts[at] for at in wanted]
         for ordinal, window in enumerate(windows(tiling.sizes, tiling.tile)):
             seed = gradient[tiling.place(window)]
+            if costs.free_to_read(seed) and not seed.any():  # as for all tiles but one under min and max
+                continue
             if ctx.slopes:
                 pieces = [
                     None if slope is None else slope * seed.reshape(()) for slope in ctx.slopes[ordinal]
@@ -200,12 +201,3 @@ def _gradients(partial: Tensor, tracked: Sequence[Tensor], seed: Tensor) -> Sequ
 
 def _is_record(value: Any) -> bool:
     return isinstance(value, dict | tuple | list)
-
-
-@cache
-def _keep_freed_tiles() -> None:
-    """glibc returns freed blocks to the system, and every tile would fault its pages in again.
-
-    It stops doing so for sizes up to that of the largest block freed so far, if that is below 32 MiB.
-    """
-    torch.empty(31 << 20, dtype=torch.uint8)

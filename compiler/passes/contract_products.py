@@ -6,18 +6,18 @@
 This pass only offers contractions. The quantifier picks one, or none, by cost at run time.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 
 from fol.compiler import build
-from fol.compiler.emit import Function
-from fol.compiler.ir import Axis, Gather, Map, Node, Reduce, is_nothing
+from fol.compiler.ir import Axis, Gather, Map, Node, is_nothing
+from fol.compiler.kernel import Kernel, operands
 from fol.runtime import logs
-from fol.runtime.aggregators import Mean, Sum
-from fol.runtime.contraction import Contraction, letter
+from fol.runtime.contraction import Contraction
+from fol.runtime.einsums import letter
 
-# einsum's letters stay in alphabetical order only this far.
+# Each axis is a small letter.
 MOST_AXES = 26
 
 
@@ -25,41 +25,28 @@ def factors(node: Node, in_log: bool) -> list[Node]:
     return operands(node, logs.add_logs if in_log else torch.mul)
 
 
-def contract_products(
-    node: Reduce, function: Callable[..., Function], inside: Callable[[Node], bool]
-) -> tuple[Contraction, ...]:
-    body, weights, segments = node.inputs[:3]
-    if not isinstance(node.reducer, Mean | Sum) or not is_nothing(segments):
-        return ()
+def contract_products(kernel: Kernel) -> list[Contraction]:
+    node, inside = kernel.node, kernel.inside
+    body, weights = node.inputs[:2]
     masks = [] if is_nothing(weights) else operands(weights, torch.logical_and, inside)
     terms = operands(body, logs.add_logs if node.reducer.in_log else torch.mul, inside)
-    if (
-        isinstance(body, Map) and body.function is torch.Tensor.double and inside(body)
-    ):  # the share that passes a mask
-        terms = [
-            build.pointwise(torch.Tensor.double, mask)
-            for mask in operands(body.inputs[0], torch.logical_and, inside)
-        ]
-    offers = [_offer(node, terms, masks, None, function)]
+    if isinstance(body, Map) and body.function is torch.Tensor.double and inside(body):
+        # The share of the instances that pass a guard.
+        conditions = operands(body.inputs[0], torch.logical_and, inside)
+        terms = [build.pointwise(torch.Tensor.double, condition) for condition in conditions]
+    offers = [_offer(kernel, terms, masks, None)]
     for axis in node.space:
-        if axis not in node.reduced:
-            users = [term for term in terms if axis in term.axes]
-            if (
-                len(users) > 1
-                and all(inside(term) and _picks_along(term, axis) for term in users)
-                and axis not in weights.axes
-            ):
-                offers.append(_offer(node, terms, masks, axis, function))
-    return tuple(filter(None, offers))
+        users = [term for term in terms if axis in term.axes]
+        is_picked = len(users) > 1 and all(inside(term) and _picks_along(term, axis) for term in users)
+        if is_picked and axis not in node.reduced and axis not in weights.axes:
+            offers.append(_offer(kernel, terms, masks, axis))
+    return list(filter(None, offers))
 
 
 def _offer(
-    node: Reduce,
-    terms: Sequence[Node],
-    masks: Sequence[Node],
-    picked: Axis | None,
-    function: Callable[..., Function],
+    kernel: Kernel, terms: Sequence[Node], masks: Sequence[Node], picked: Axis | None
 ) -> Contraction | None:
+    node = kernel.node
     letters = {axis: letter(at) for at, axis in enumerate(node.space)}
     members: dict[tuple[Node, int], str] = {}  # an index, and the number of members that it picks from
     chosen, subscripts = [], []
@@ -78,7 +65,7 @@ def _offer(
         return None
     kept = "".join(letters[axis] for axis in node.space if axis not in node.reduced and axis != picked)
     return Contraction(
-        function("factors", results=[*chosen, *(index for index, _ in members)]),
+        *kernel.offer("factors", [*chosen, *(index for index, _ in members)], chosen),
         tuple(subscripts[: len(terms)]),
         tuple(subscripts[len(terms) :]),
         "".join(members.values()) + kept,
@@ -93,16 +80,3 @@ def _picks_along(term: Node, axis: Axis) -> bool:
         return False
     source, index = term.inputs
     return index.axes == (axis,) and build.fixed_size(source.axes[0]) is not None
-
-
-def operands(
-    node: Node, function: Callable[..., torch.Tensor], inside: Callable[[Node], bool] = lambda _: True
-) -> list[Node]:
-    found, stack = [], [node]
-    while stack:
-        node = stack.pop()
-        if isinstance(node, Map) and node.function is function and inside(node):
-            stack += reversed(node.inputs)
-        else:
-            found.append(node)
-    return found

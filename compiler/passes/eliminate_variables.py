@@ -13,7 +13,7 @@ import torch
 
 from fol.compiler import build
 from fol.compiler.ir import Axes, Literal, Map, Node
-from fol.compiler.passes.contract_products import operands
+from fol.compiler.kernel import operands
 from fol.runtime import logics, logs, quantifiers
 from fol.runtime.aggregators import Extreme, Mean, Reducer
 

@@ -5,27 +5,13 @@
 There is one memo for each set of sizes and relations, so a new batch size does not redo a graph's joins.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 
 from fol.compiler.build import item, op
 from fol.compiler.emit import Function
-from fol.compiler.ir import (
-    Gather,
-    Input,
-    Iota,
-    Lazy,
-    Map,
-    Node,
-    Op,
-    Ravel,
-    Run,
-    eager,
-    frontier,
-    rewrite,
-    walk,
-)
+from fol.compiler.ir import Gather, Input, Iota, Lazy, Map, Node, Op, Ravel, Run, frontier, rewrite, walk
 from fol.runtime.memo import Memo
 
 Sources = frozenset[Node]
@@ -46,29 +32,36 @@ def sources(node: Node, known: dict[Node, Sources | None]) -> Sources | None:
     return known[node]
 
 
-def keep_indexes(roots: Sequence[Node], device: torch.device) -> list[Node]:
-    known: dict[Node, Sources | None] = {}
+def keep_indexes(roots: Sequence[Node], device: torch.device, parameters: Mapping[Node, bool]) -> list[Node]:
+    """`parameters` are those of the function that the roots belong to, and whether each is itself kept."""
+    known: dict[Node, Sources | None] = {
+        node: frozenset([node]) if is_kept else None for node, is_kept in parameters.items()
+    }
     kept: dict[Node, Sources] = {}
-    stable = set()
-    for node in eager(roots):
-        if isinstance(node, Op) and node.stable:
-            stable.add(node)
+    given = set(parameters)
+    for node in walk(roots, lambda node: node not in parameters and not isinstance(node, Lazy)):
+        if node in parameters or (isinstance(node, Op) and node.stable):
+            given.add(node)
         elif (
             isinstance(node, Op | Map | Gather | Iota | Ravel | Run)
             and (found := sources(node, known)) is not None
         ):
             kept[node] = found
-    wanted = dict.fromkeys(frontier(roots, lambda node: node not in kept))
+    wanted = [
+        node
+        for node in frontier(roots, lambda node: node not in kept and node not in parameters)
+        if node in kept
+    ]
     memos = []
     for group in sorted(dict.fromkeys(kept.values()), key=len, reverse=True):
-        results = [node for node in wanted if kept[node] == group]
-        parameters = frontier(results, lambda node: kept.get(node, group) == group and node not in stable)  # noqa: B023
-        wanted |= dict.fromkeys(node for node in parameters if node in kept)
-        memos.append((parameters, results))
-    done: dict[Node, Node] = {}
-    for parameters, results in reversed(memos):
+        results = [node for node in dict.fromkeys(wanted) if kept[node] == group]
+        arguments = frontier(results, lambda node: kept.get(node, group) == group and node not in given)  # noqa: B023
+        wanted += [node for node in arguments if node in kept]
+        memos.append((arguments, results))
+    done = {node: node for node in parameters}
+    for arguments, results in reversed(memos):
         memo = op(
-            Memo.run, Memo(Function("indexes", parameters, results, device)), *rewrite(parameters, done=done)
+            Memo.run, Memo(Function("indexes", arguments, results, device)), *rewrite(arguments, done=done)
         )
         done |= {node: item(memo, at, node.axes) for at, node in enumerate(results)}
     return rewrite(roots, done=done)

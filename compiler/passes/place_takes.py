@@ -41,7 +41,7 @@ def _place(node: Take) -> Node:
 
 
 def _simplify(source: Node, indexes: dict[Axis, Node]) -> tuple[Node, dict[Axis, Node]]:
-    """Selects at constant indexes, and splits an axis whose index was made of several."""
+    """Selects at constant indexes, and splits an axis whose index was made of several unlike ones."""
     pending, result, fresh = list(indexes.items()), {}, 0
     while pending:
         axis, index = pending.pop()
@@ -49,7 +49,7 @@ def _simplify(source: Node, indexes: dict[Axis, Node]) -> tuple[Node, dict[Axis,
         before, after = source.axes[:dim], source.axes[dim + 1 :]
         if isinstance(index, Ravel) and len(index.columns) == 1:
             pending.append((axis, index.inputs[0]))
-        elif isinstance(index, Ravel) and index.columns:
+        elif isinstance(index, Ravel) and len({column.axes for column, _ in index.columns}) > 1:
             parts = tuple(Axis((4, fresh + at)) for at in range(len(index.columns)))
             fresh += len(parts)
             source = op(
@@ -60,7 +60,9 @@ def _simplify(source: Node, indexes: dict[Axis, Node]) -> tuple[Node, dict[Axis,
                 axes=(*before, *parts, *after),
             )
             pending += zip(parts, [column for column, _ in index.columns], strict=True)
-        elif isinstance(index, Ravel | Const) and not index.axes:
+        elif not index.axes and (
+            isinstance(index, Const) or (isinstance(index, Ravel) and not index.columns)
+        ):
             position = index.values[0] if isinstance(index, Const) else 0
             source = op(indexing.select, source, dim, position, axes=(*before, *after))
         else:

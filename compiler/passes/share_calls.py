@@ -44,7 +44,6 @@ def share_calls(roots: Sequence[Node], limits: Limits, enabled: bool) -> list[No
         depth[node] = max([depth[child] for child in node.inputs], default=0) + isinstance(node, Site)
         if isinstance(node, Site):
             at = depth[node] if node.subject.role in ("function", "relation") else LAST_ROUND
-            # Without sharing, pools made by calls differ from use to use, too.
             rounds.setdefault(at, {}).setdefault(
                 (node.subject, node.origins) if enabled else node, []
             ).append(node)
@@ -90,7 +89,11 @@ def _serve(
         pack([*_keys(use), NOTHING if use.needed is NOTHING else build.aligned(use.needed, use.site.axes)])
         for use in uses
     ]
-    demand = op(calls.demand, NOTHING if earlier is None else earlier.known, pack(wanted), subject, limits)
+    bounds = {argument.bound for use in uses for argument in use.arguments}
+    bound = bounds.pop() if len(pools) == len(bounds) == 1 else NOTHING
+    demand = op(
+        calls.demand, NOTHING if earlier is None else earlier.known, pack(wanted), bound, subject, limits
+    )
     new = Axis((1, 0))
     keys = [item(item(demand, 1), at, (new,)) for at in range(len(pools))]
     arguments = [Pooled(pool, key, NOTHING, None).value for pool, key in zip(pools, keys, strict=True)]

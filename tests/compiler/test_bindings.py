@@ -92,7 +92,7 @@ def test_an_index_error_points_at_its_own_axiom():
         ({"forall": "average"}, "pmean"),
         ({"forall": torch.mean}, "fol.Aggregator"),
         ({"space": "log", "logic": "lukasiewicz"}, "product or godel"),
-        ({"optimize": {"fuse"}}, "flatten, roll"),
+        ({"optimize": {"melt"}}, "flatten, roll"),
         ({"memory_budget": "1GB"}, "must be a number"),
         ({"sharded": "Thing"}, "a list of domains"),
         ({"sharded": ["Things"]}, "did you mean `Thing`"),

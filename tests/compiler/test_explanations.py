@@ -103,7 +103,7 @@ def test_explain_allocates_nothing_and_calls_no_predicate():
     )
     text = theory.explain(Thing=100_000)
     assert "predicate `R`  1      10,000,000,000" in text
-    assert "100,000 x 100,000 x 100,000  tile" in text
+    assert "100,000 x 100,000 x 100,000  fused, in tiles of" in text
 
 
 def test_the_command_line_explains_sizes(tmp_path, capsys):

@@ -236,9 +236,17 @@ def test_trainable_constants_get_gradients_on_every_step():
         optimizer.step()
 
 
-@pytest.mark.parametrize("width", [1, 3])
-def test_equal_vectors_are_similar_with_gradient_zero(width):
-    points = torch.ones(2, width, requires_grad=True)
+def test_many_distances_at_once():
+    points = torch.rand(200, 3, dtype=torch.float64, requires_grad=True)
+    truths = fol.compile("").query("x, y in D: y ~= x * 2", D=points)
+    expected = (-torch.linalg.vector_norm(points - 2 * points[:, None], dim=-1)).exp()
+    torch.testing.assert_close(truths, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(value.sum(), points) for value in (truths, expected)))
+
+
+@pytest.mark.parametrize(("rows", "width"), [(2, 1), (2, 3), (200, 3)])
+def test_equal_vectors_are_similar_with_gradient_zero(rows, width):
+    points = torch.ones(rows, width, requires_grad=True)
     result = fol.compile("forall x, y: x ~= y")(Thing=points)
     result.loss.backward()
     assert result.sat == 1 and points.grad.count_nonzero() == 0

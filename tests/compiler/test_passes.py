@@ -31,13 +31,20 @@ class Recorder:
         return sorted(row for call in self.calls for row in call)
 
 
-def test_ten_and_five_thousand_axioms_of_one_shape_give_the_same_graph():
+@pytest.mark.parametrize("logic", ["product", "lukasiewicz"])
+@pytest.mark.parametrize("guard", ["", "where E(x, y)"])
+def test_ten_and_five_thousand_axioms_of_one_shape_give_the_same_graph(logic, guard):
     def size(count):
-        rules = "".join(f"forall x, y: R{at % 70}(x, y) -> ~C{at * 7 % 100}(x)\n" for at in range(count))
-        theory = fol.compile(family("R", "_, _", 70) + family("C", "_", 100) + rules)
-        return graph_size(theory, R=torch.rand(3, 3, 70), C=torch.rand(3, 100))
+        rules = "".join(
+            f"forall x, y {guard}: R{at % 70}(x, y) -> ~C{at * 7 % 100}(x)\n" for at in range(count)
+        )
+        theory = fol.compile(
+            family("R", "_, _", 70) + family("C", "_", 100) + "relation E(_, _)\n" + rules, logic=logic
+        )
+        return graph_size(theory, R=torch.rand(3, 3, 70), C=torch.rand(3, 100), E=[(0, 1)])
 
-    assert size(10) == size(5000)
+    # Under a guard, fewer axioms than predicates pick their predicates before their rows, and more after.
+    assert size(200 if guard else 10) == size(5000)
 
 
 def test_axioms_over_separate_predicates_grow_the_graph_by_symbols_and_not_by_axioms():
@@ -140,6 +147,81 @@ def test_joins_take_no_dense_step(guard, count):
     bindings = {"Thing": {"image": torch.arange(n) // 2}, "E": chain, "P": torch.full((n,), 0.5)}
     assert theory(bindings).loss.item() == pytest.approx(0.125)
     assert f"{count:,}" in theory.explain(bindings)
+
+
+@pytest.mark.parametrize(
+    "aggregator", ["pmean_error(2)", "mean", "hmean", "min", "max", "prod", "prob_sum", "sum"]
+)
+@pytest.mark.parametrize(
+    "rule", ["forall x, y: E(x, y) & P(x) -> P(y)", "forall x: exists y: E(x, y) & P(y)"]
+)
+def test_a_sparse_relation_in_the_body_is_joined_too(rule, aggregator):
+    source, p = f"relation E(Thing, Thing)\n{rule}", torch.rand(300, dtype=torch.float64, requires_grad=True)
+    bindings, options = (
+        {"E": torch.randint(300, (2, 900)), "P": p},
+        {"forall": aggregator, "exists": aggregator},
+    )
+    joined = fol.compile(source, max_instances=3000, **options)(bindings).sat
+    dense = fol.compile(source, optimize=False, memory_budget=200_000, **options)(bindings).sat
+    torch.testing.assert_close(joined, dense)
+    if aggregator not in ("min", "max"):
+        torch.testing.assert_close(torch.autograd.grad(joined, p), torch.autograd.grad(dense, p))
+
+
+@pytest.mark.parametrize("logic", ["product", "lukasiewicz", "godel"])
+@pytest.mark.parametrize("aggregator", ["pmean_error(2)", "pmean_error(3.5)", "mean", "hmean", "sum"])
+@pytest.mark.parametrize("guard", ["", "where x != y"])
+@pytest.mark.parametrize(
+    "head",
+    ["forall x, y {}: k(x) & R(x, y) -> k(y)", "for j in {{b, a}}: forall x, y {}: j(x) & R(x, y) -> j(y)"],
+)
+def test_fused_tiles_keep_values_and_two_derivatives(logic, aggregator, guard, head, monkeypatch):
+    monkeypatch.setattr("fol.runtime.costs.SMALL", 0)
+    monkeypatch.setattr("fol.runtime.costs.CACHE_TILE", 40)
+    source = "family C(_) = {a, k, b}\n" + head.format(guard)
+    inputs = [torch.rand(shape, dtype=torch.float64, requires_grad=True) for shape in ((6, 3), (6, 6))]
+
+    def derivatives(**options):
+        theory = fol.compile(source, logic=logic, forall=aggregator, **options)
+        loss = theory(C=inputs[0], R=inputs[1]).loss
+        first = torch.autograd.grad(loss, inputs, retain_graph=True)
+        again = torch.autograd.grad(loss, inputs, create_graph=True)
+        return loss, first, torch.autograd.grad(loss + sum(slope.square().sum() for slope in again), inputs)
+
+    theory = fol.compile(source, logic=logic, forall=aggregator, optimize={"flatten", "batch", "fuse"})
+    if aggregator.startswith("pmean_error"):
+        assert "fused" in theory.explain(C=inputs[0], R=inputs[1])
+    torch.testing.assert_close(
+        derivatives(optimize={"flatten", "batch", "fuse"}), derivatives(optimize=set())
+    )
+
+
+@pytest.mark.parametrize("logic", ["product", "godel"])
+def test_the_weights_of_many_facts_are_no_mask(logic, monkeypatch):
+    monkeypatch.setattr("fol.runtime.costs.SMALL", 0)
+    theory = fol.compile(
+        "domain D = {a, b}\n@weight(0.1) P(a) & Q(a)\n@weight(0.3) P(b) & Q(b)", logic=logic, sat="pmean(3)"
+    )
+    assert theory(P=torch.full((2,), 0.5), Q=torch.ones(2)).sat.item() == pytest.approx(0.5)
+
+
+def test_a_module_on_two_small_domains_is_called_once():
+    net, batches = torch.nn.Linear(2, 1), []
+    net.register_forward_pre_hook(lambda _, arguments: batches.append(len(arguments[0])))
+    a, b = torch.rand(3, 2), torch.rand(4, 2)
+    result = fol.compile("forall x in A: P(x)\nforall x in B: P(x)", {"P": fol.logits(net)}, forall="mean")(
+        A=a, B=b
+    )
+    assert batches == [7]
+    torch.testing.assert_close(result.truths, torch.stack([net(a).sigmoid().mean(), net(b).sigmoid().mean()]))
+
+
+def test_one_false_axiom_does_not_make_a_contracted_one_visit_its_instances():
+    theory = fol.compile(
+        "forall x, y, z: R(x, y) & R(y, z) -> R(x, z)\nforall x: P(x)", max_instances=100_000
+    )
+    result = theory(R=torch.rand(100, 100), P=torch.full((100,), 1e-20))
+    assert result.truths[1].item() == pytest.approx(1e-20, rel=1e-5, abs=0)
 
 
 def test_a_nested_guarded_quantifier_takes_no_dense_step():

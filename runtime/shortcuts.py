@@ -1,0 +1,88 @@
+"""A power mean follows from the sum of the powers, and some bodies have a faster way to that sum."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fol.runtime.logs import to_log
+from fol.runtime.means import safe_power
+
+# Sums between these bounds have lost nothing that matters to underflow or overflow, nor will their slopes.
+TRUSTED = {torch.float32: (1e-20, 1e15), torch.float64: (1e-250, 1e140)}
+
+
+class Footprint(NamedTuple):
+    """A tensor's elements: `factor` times the sizes of some of the quantifier's axes."""
+
+    axes: tuple[int, ...]
+    factor: int = 1
+
+    def at(self, sizes: Sequence[int]) -> int:
+        return self.factor * prod([sizes[axis] for axis in self.axes])
+
+
+class Cost(NamedTuple):
+    work: int  # in elements of a pointwise operation
+    visits: int  # elements that are evaluated one by one
+    held: int  # elements in memory
+
+
+class Sums(NamedTuple):
+    """Each with the rank of the quantifier's space."""
+
+    powers: Tensor
+    mass: float | Tensor  # the number of instances
+    dtype: torch.dtype  # of the truths
+    low: float  # the least of the sums
+    high: float
+
+
+@dataclass(frozen=True, eq=False)
+class Shortcut:
+    operands: Callable[..., Sequence[Tensor]]  # of the kernel's sizes and inputs
+    preparation: tuple[Footprint, ...]  # what that function computes
+    reduced: tuple[int, ...]
+
+    @property
+    def tile_tensors(self) -> int:
+        """How many tensors of one of its own tiles it holds at once."""
+        return 0
+
+    def allows(self, p: float) -> bool:
+        raise NotImplementedError
+
+    def cost(self, sizes: Sequence[int]) -> Cost:
+        raise NotImplementedError
+
+    def sum_powers(
+        self, sizes: Sequence[int], inputs: Sequence[object], p: float, in_log: bool, tile: int
+    ) -> Sums | None:
+        """None if the sums cannot be trusted. `tile` is how many instances may be held at once."""
+        raise NotImplementedError
+
+
+def conclude(sums: Sums, p: float, averages: bool, in_log: bool, vacuous: float) -> Tensor:
+    values, mass = sums.powers, sums.mass
+    if (
+        averages
+        and p > 0
+        and not in_log
+        and not isinstance(mass, Tensor)
+        and sums.low > 0
+        and sums.high < mass
+    ):
+        return (values / mass).pow(1 / p).to(sums.dtype)  # none of the care below is needed
+    if isinstance(mass, Tensor):
+        values = values + (mass == 0)
+    if averages:
+        values = values / (mass.clamp(min=1) if isinstance(mass, Tensor) else mass)
+    if in_log:
+        values = to_log(values) / p
+    elif p != 1:
+        values = safe_power(values, 1 / p) if sums.low == 0 else values ** (1 / p)
+    values = values.clamp(max=0 if in_log else 1).to(sums.dtype)  # rounding can pass 1
+    return values.masked_fill(mass == 0, vacuous) if isinstance(mass, Tensor) else values
