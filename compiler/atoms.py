@@ -6,7 +6,7 @@ import torch
 
 from fol.compiler import build
 from fol.compiler.build import NOTHING, const, op, pack, pointwise, take
-from fol.compiler.ir import Axis, Node, Pending, make
+from fol.compiler.ir import Axis, Iota, Node, Pending, make
 from fol.compiler.scope import Scope, conjunction
 from fol.compiler.templates import Choice, Option
 from fol.compiler.terms import Terms
@@ -118,7 +118,9 @@ class Atoms:
         indexes = indexes if label is None else [label, *indexes]
         if name in self.tables:
             self._note_use(name, indexes, scope, present)
-        contracts = self._contracts and not scope.is_guarded and _is_batch_of_many(label, subject)
+        contracts = self._contracts and _suits_a_product(
+            label, indexes[-1] if indexes else NOTHING, subject, scope
+        )
         source = members_first(source, subject, copy=not contracts)
         value = take(self._activation(source, subject, falsity), dict(zip(source.axes, indexes, strict=True)))
         return value if present is NOTHING else pointwise(torch.where, present, value, self._absent(falsity))
@@ -149,13 +151,13 @@ def members_first(source: Node, subject: Subject, copy: bool = True) -> Node:
     return source if subject.size is None else op(indexing.contiguous, source, copy, axes=source.axes)
 
 
-def _is_batch_of_many(label: Node | None, subject: Subject) -> bool:
-    """Whether it is likely to go into a matrix product, which takes any layout."""
-    return (
-        label is not None
-        and len(label.axes) == 1
-        and (build.fixed_size(label.axes[0]) or 0) > (subject.size or 0)
-    )
+def _suits_a_product(label: Node | None, rows: Node, subject: Subject, scope: Scope) -> bool:
+    """Whether the atom is likely to go into a matrix product, which is best left the layout that it has."""
+    if label is None or len(label.axes) != 1:
+        return False
+    if any(axis.listed for axis in rows.axes):
+        return isinstance(label, Iota) and subject.arity == 1
+    return not scope.is_guarded and (build.fixed_size(label.axes[0]) or 0) > (subject.size or 0)
 
 
 def _checked(output: Node, subject: Subject) -> Node:

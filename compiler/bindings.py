@@ -34,6 +34,11 @@ def classify(value: Any, symbol: Symbol) -> tuple[str, Any]:
     """The kind, and the value as the graph takes it."""
     role = symbol.role
     if isinstance(value, Tensor):
+        if value.layout != torch.strided:
+            help = "bind `.to_dense()`, or for a relation `.to_sparse_coo().coalesce().indices()`"
+            raise BindingError(
+                f"{role} `{symbol.name}`: expected a dense tensor, got a sparse one", symbol.span, help
+            )
         return "bools" if role == "relation" and value.dtype == torch.bool else "data", value
     if isinstance(value, Logits) and role in ("predicate", "family"):
         if value.softmax and role != "family":

@@ -73,7 +73,7 @@ def explain(program: Program, values: Sequence[Any], batches: Sequence[Batch], g
         for name, found in groundings.items()
     ]
     sections = [
-        f"{sum(len(batch.places) for batch in batches):,} axioms in {len(batches):,} groups of one shape",
+        f"Axioms: {sum(len(batch.places) for batch in batches):,}. Groups of one shape: {len(batches):,}.",
         format_table(("grounding", "calls", "rows"), counts) if counts else "No grounding is called.",
         format_table(("axioms", "aggregation", "instances", "strategy", "work", "memory"), rows),
         f"Work: {work:,} elements.\n"

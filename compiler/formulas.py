@@ -209,7 +209,7 @@ class Formulas:
         )
         steps: dict[tuple[bool, bool], Callable[..., torch.Tensor]] = {
             (False, False): torch.exp,
-            (False, True): terms.one_minus_exp,
+            (False, True): logs.one_minus_exp,
             (True, True): logs.log_complement,
         }
         step = steps.get((self.in_log, flipped))

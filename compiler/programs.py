@@ -72,15 +72,13 @@ def gather_bindings(
     """The bindings of a call, from its dict and its keywords."""
     if bindings is not None:
         if not isinstance(bindings, Mapping):
-            raise BindingError(
-                "symbols are bound by name, as in theory(Thing=data) or theory({'Thing': data})"
-            )
+            raise BindingError("symbols are bound by name: pass a dict, such as {'Thing': data}")
         more = {**bindings, **more}
-    check_names(more, symbols)
+    _check_names(more, symbols)
     return more
 
 
-def check_names(names: Iterable[str], symbols: Mapping[str, Symbol]) -> None:
+def _check_names(names: Iterable[str], symbols: Mapping[str, Symbol]) -> None:
     for name in names:
         if name not in symbols:
             owner = next((symbol for symbol in symbols.values() if name in symbol.members), None)

@@ -13,7 +13,7 @@ from fol.compiler.formulas import Formulas
 from fol.compiler.ir import Axis, Map, Node
 from fol.compiler.passes.batch_axioms import Batch
 from fol.compiler.scope import Scope
-from fol.runtime import inputs, quantifiers, terms
+from fol.runtime import inputs, logs, quantifiers
 from fol.runtime.aggregators import Custom, Extreme, Mean
 from fol.syntax.knowledge import Axiom
 
@@ -66,7 +66,7 @@ def lower_theory(axioms: Sequence[Axiom], batches: Sequence[Batch], formulas: Fo
         return [
             pointwise(torch.exp, ordered),
             pointwise(torch.exp, sat),
-            pointwise(terms.one_minus_exp, sat),
+            pointwise(logs.one_minus_exp, sat),
             ordered,
             sat,
         ]

@@ -9,10 +9,13 @@ import torch
 from fol.compiler import build
 from fol.compiler.build import NOTHING, op, pointwise, take
 from fol.compiler.ir import Axes, Axis, Extent, Indexes, Node, Reduce, make
-from fol.errors import Span
+from fol.errors import LimitError, Span
 from fol.runtime import inputs
 from fol.runtime.aggregators import Mean, Reducer
 from fol.syntax.core import Formula
+
+# A tensor has at most 64 axes, and features need some.
+MOST_AXES = 50
 
 
 class Mask(NamedTuple):
@@ -105,6 +108,9 @@ class Scope:
     ) -> Node:
         """With `parents`, `over` is one list, and each tuple counts for the place that it points to."""
         space = build.ordered([*body.axes, *weights.axes, *over])
+        if len(space) > MOST_AXES:
+            message = f"this formula crosses {len(space)} variables at once, and the limit is {MOST_AXES}"
+            raise LimitError(message, self.span, "move quantifiers inwards, or link variables with `where`")
         segments = parent_sizes = NOTHING
         if parents:
             segments = build.ravel([(index, build.size_of(axis)) for axis, index in parents.items()])

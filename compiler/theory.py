@@ -10,7 +10,7 @@ from fol.compiler.compiled import Compiled
 from fol.compiler.explain import code, explain
 from fol.compiler.groundings import Groundings
 from fol.compiler.options import Options, read_options
-from fol.compiler.programs import check_names, gather_bindings
+from fol.compiler.programs import gather_bindings
 from fol.compiler.result import Result
 from fol.compiler.sources import SourceLike, read_source
 from fol.compiler.violations import Violations
@@ -24,17 +24,17 @@ Bindings = Mapping[str, Any]
 
 def compile(source: SourceLike, groundings: Bindings | None = None, **options: Any) -> "Theory":
     """Compiles a knowledge base, source text or a `Path`. `groundings` binds symbols for every call."""
-    return Theory(read_source(source), groundings or {}, read_options(options))
+    return Theory(read_source(source), groundings, read_options(options))
 
 
 class Theory(nn.Module):
     """Call it with the remaining bindings, as a dict or by keyword, to get a `fol.Result`."""
 
-    def __init__(self, knowledge: KnowledgeBase, groundings: Bindings, options: Options) -> None:
+    def __init__(self, knowledge: KnowledgeBase, groundings: Bindings | None, options: Options) -> None:
         super().__init__()
         self.knowledge, self.options, self.validate = knowledge, options, options.validate
         self._compiled = Compiled(knowledge, options)
-        check_names(groundings, self._compiled.symbols)
+        groundings = gather_bindings(groundings, {}, self._compiled.symbols)
         for name, value in groundings.items():
             classify(value, self._compiled.symbols[name])
         self.groundings = Groundings(groundings)

@@ -10,9 +10,9 @@ import fol
 
 
 def main() -> None:
-    torch.manual_seed(0)
+    torch.manual_seed(2027)
     centres = [(-0.7, -0.6), (-0.6, 0.7), (0.8, 0.6), (0.6, -0.7)]
-    coordinates, blobs = make_blobs(400, centers=centres, cluster_std=0.22, random_state=0)
+    coordinates, blobs = make_blobs(400, centers=centres, cluster_std=0.22, random_state=2027)
     train, test = torch.tensor(coordinates).float().tensor_split([120])
 
     network = fol.nn.MLP(2, 4, hidden=[16], logits=True)

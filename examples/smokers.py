@@ -8,7 +8,7 @@ import fol
 
 
 def main() -> None:
-    torch.manual_seed(0)
+    torch.manual_seed(2027)
     people = torch.arange(120)
     circle = people % 6
     smokes = circle < 3

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fol.errors import BindingError, OptionError
 from fol.runtime.groups import Groups
-from fol.runtime.logs import LOG_ZERO, to_log
+from fol.runtime.logs import LOG_ZERO, one_minus_exp, to_log
 from fol.runtime.means import log_power_mean, power_mean, safe_power
 
 AGGREGATOR_LAWS = frozenset({"weighted", "decomposable"})
@@ -136,10 +136,10 @@ class Dual(Reducer):
     def _linear(self, values: Tensor, groups: Groups, p: Exponent) -> Tensor:
         logs = torch.log1p(values * _JUST_BELOW_MINUS_ONE)
         if not self.inner.averages:
-            return -groups.total(logs).expm1()
+            return one_minus_exp(groups.total(logs))
         if p < 1:  # here the stand-in for log 0 would show in the value
             logs = logs.masked_fill(values >= 1, LOG_ZERO)
-        return -log_power_mean(logs, groups, p, fine=True).expm1()
+        return one_minus_exp(log_power_mean(logs, groups, p, fine=True))
 
 
 # Keeps log(1 - v) and its slope finite at v = 1.

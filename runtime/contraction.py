@@ -66,8 +66,7 @@ class Contraction(Shortcut):
             for dtype in (torch.float32, torch.float64)[not tries_float32 :]:
                 weights = [mask.to(device, dtype) for mask in masks]
                 powers = [_power(factor.to(dtype), p, in_log) for factor in factors]
-                sums = einsum(powers + weights, self.factors + self.masks, self.output, size_of)
-                sums = gather(sums, 0, *picks) if picks else sums
+                sums = self._sum(powers + weights, picks, size_of)
                 low, high = (1.0, 1.0) if sums.is_meta else extremes(sums)
                 floor, ceiling = TRUSTED[dtype]
                 if high < ceiling and (low > floor or p < 0 or _cannot_underflow(factors, p, in_log, floor)):
@@ -75,6 +74,11 @@ class Contraction(Shortcut):
                     sums = self._laid_out(sums if repeats == 1 else sums * repeats)
                     return Sums(sums, self._mass(weights, size_of), own_type, low * repeats, high * repeats)
         return None
+
+    def _sum(self, powers: Sequence[Tensor], indexes: Sequence[Tensor], size_of: dict[str, int]) -> Tensor:
+        sums = einsum(powers, self.factors + self.masks, self.output, size_of)
+        picked: Tensor = gather(sums, 0, *indexes) if indexes else sums
+        return picked
 
     def _mass(self, weights: Sequence[Tensor], size_of: dict[str, int]) -> float | Tensor:
         if not weights:

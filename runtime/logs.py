@@ -30,6 +30,10 @@ def finish_log(logs: Tensor) -> Tensor:
     return logs.masked_fill(logs < ZERO_BOUND, -torch.inf)
 
 
+def one_minus_exp(logs: Tensor) -> Tensor:
+    return 0 - logs.expm1()  # negation would give -0
+
+
 def log_complement(logs: Tensor) -> Tensor:
     """log(1 - exp(logs)), accurate at both ends."""
     near_one = logs > -0.7

@@ -139,10 +139,6 @@ def _distances(a: Tensor, b: Tensor) -> Tensor:
     return distances
 
 
-def one_minus_exp(logs: Tensor) -> Tensor:
-    return -logs.expm1()
-
-
 def integers(value: Value, span: Span, rank: int) -> Tensor:
     index = _scalars(_tensor(value, "an index or label", span), "an index or label", span, rank)
     if index.is_floating_point() and index.numel():

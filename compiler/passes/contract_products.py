@@ -16,6 +16,7 @@ from fol.compiler.kernel import Kernel, operands
 from fol.runtime import logs
 from fol.runtime.contraction import Contraction
 from fol.runtime.einsums import letter
+from fol.runtime.propagation import Propagation
 
 # Each axis is a small letter.
 MOST_AXES = 26
@@ -34,7 +35,7 @@ def contract_products(kernel: Kernel) -> list[Contraction]:
         # The share of the instances that pass a guard.
         conditions = operands(body.inputs[0], torch.logical_and, inside)
         terms = [build.pointwise(torch.Tensor.double, condition) for condition in conditions]
-    offers = [_offer(kernel, terms, masks, None)]
+    offers = [_offer(kernel, terms, masks, None), None if masks else _along_edges(kernel, terms)]
     for axis in node.space:
         users = [term for term in terms if axis in term.axes]
         is_picked = len(users) > 1 and all(inside(term) and _picks_along(term, axis) for term in users)
@@ -72,6 +73,26 @@ def _offer(
         tuple(size for _, size in members),
         "" if picked is None else letters[picked],
     )
+
+
+def _along_edges(kernel: Kernel, terms: Sequence[Node]) -> Contraction | None:
+    """For a batch of axioms whose factors each read one of the two ends of a list's tuples."""
+    space = kernel.node.space
+    if len(space) != 2 or kernel.node.reduced != space[1:] or not space[1].listed:
+        return None
+    by_end: dict[Node, list[Node]] = {}
+    for term in terms:
+        if not (isinstance(term, Gather) and kernel.inside(term) and term.axes == space):
+            return None
+        source, index, *more = term.inputs
+        if more or term.dim != 1 or kernel.inside(source):
+            return None
+        by_end.setdefault(index, []).append(source)
+    if len(by_end) != 2:
+        return None
+    first, second = by_end.values()
+    offer = kernel.offer("factors", [*first, *second, *by_end], [])
+    return Propagation(*offer, (letter(0) + letter(1),) * len(terms), (), letter(0), (), "", len(first))
 
 
 def _picks_along(term: Node, axis: Axis) -> bool:

@@ -10,6 +10,7 @@ HALF = torch.full((3,), 0.5)
 EDGES = "forall x, y where E(x, y): P(x) -> P(y)"
 FAMILY = "family C(_) = {a, b}\nforall x: a(x)"
 ALIGNED = "relation E(Thing, Thing)\npred R(Thing, Thing) on E\nforall x, y where E(x, y): R(x, y)"
+MANY = [f"x{at}" for at in range(70)]
 SIMPLE = "forall x: P(x)"
 
 
@@ -19,6 +20,8 @@ SIMPLE = "forall x: P(x)"
         (SIMPLE, {"Thing": 3}, "predicate `P` is not bound"),
         (SIMPLE, {"P": torch.sigmoid}, "domain `Thing` is not bound(?s:.*)Thing=data"),
         (SIMPLE, {"P": "half"}, "expected a callable or a table, got a str"),
+        (SIMPLE, {"P": HALF.to_sparse()}, "got a sparse one"),
+        (f"forall {', '.join(MANY)}: P({') & P('.join(MANY)})", {"P": HALF[:1]}, "70 variables at once"),
         (SIMPLE, {"P": [0.5]}, "got a list(?s:.*)torch.tensor"),
         (SIMPLE, {"P": HALF, "Thing": 4}, r"expected 4 entries along axis 0, .*`Thing`, got .* shape \[3\]"),
         (SIMPLE, {"P": torch.rand(3, 2)}, r"a table with 1 axes .* shape \[3, 2\]"),
@@ -71,6 +74,15 @@ def test_a_wrong_binding_names_the_cause_and_the_place(source, bindings, message
     with pytest.raises(fol.BindingError, match=message) as caught:
         fol.compile(source)(bindings)
     assert "^" in str(caught.value)
+
+
+def test_an_exception_in_a_grounding_says_whose_it_is():
+    with pytest.raises(RuntimeError, match=r"predicate `P`, called with a float32 tensor of shape \[3, 2\]"):
+        fol.compile(SIMPLE, {"P": torch.nn.Linear(5, 1)})(Thing=torch.rand(3, 2))
+
+
+def test_a_callable_may_give_a_numpy_array():
+    assert fol.compile(SIMPLE, {"P": lambda x: x.numpy()})(Thing=HALF).sat.item() == pytest.approx(0.5)
 
 
 def test_an_unknown_name_gets_a_near_one():

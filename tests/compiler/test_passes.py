@@ -265,6 +265,26 @@ def test_a_batch_of_rules_is_one_matrix_product():
     torch.testing.assert_close(theory(bindings).truths, expected.view(-1))
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"space": "log"}, {"forall": "pmean_error(30)"}, {"forall": "pmean_error(-1)"}]
+)
+def test_rules_over_edges_are_a_sparse_matrix_product(options):
+    source = family("T", "_", 8) + "for t in T: forall x, y where E(x, y): t(x) & t(x) -> t(y)"
+    z = torch.randn(2000, 8, dtype=torch.float64, requires_grad=True)
+    theory = fol.compile(source, **options)
+    for _ in range(2):
+        bindings = {"T": fol.logits(z), "E": torch.randint(1900, (2, 5000))}
+        assert "contract along edges" in theory.explain(bindings)
+        fast, plain = (
+            theory(bindings).truths,
+            fol.compile(source, optimize={"join"}, **options)(bindings).truths,
+        )
+        torch.testing.assert_close(fast, plain)
+        torch.testing.assert_close(
+            *(torch.autograd.grad(truths.square().sum(), z) for truths in (fast, plain))
+        )
+
+
 @pytest.mark.parametrize(("p", "low"), [(16, 0.001), (100, 1e-6)])
 def test_contraction_survives_underflow(p, low):
     """Each factor has large entries, but no instance has three, so no scaling of the factors can help."""
