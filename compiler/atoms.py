@@ -6,6 +6,7 @@ import torch
 
 from fol.compiler import build
 from fol.compiler.build import NOTHING, const, op, pack, pointwise, take
+from fol.compiler.conditions import Conditions
 from fol.compiler.ir import Axis, Iota, Node, Pending, make
 from fol.compiler.scope import Scope, conjunction
 from fol.compiler.templates import Choice, Option
@@ -23,7 +24,7 @@ class Atoms:
         self, terms: Terms, activation: Activation, absent: Callable[[bool], float], contracts: bool = False
     ) -> None:
         """`absent(falsity)` is the value of an atom outside the relation that it is `on`."""
-        self._contracts = contracts
+        self.conditions, self._contracts = Conditions(terms), contracts
         self.terms, self.inputs, self._activation, self._absent = terms, terms.inputs, activation, absent
         self.like = make(Pending, (), (), "like")  # has the type and the device of the truths
         self.tables: dict[str, Node] = {}
@@ -103,7 +104,9 @@ class Atoms:
     ) -> Node:
         subject, on = self.inputs.subject(name), self.inputs.symbols[name].on
         member = None if on is None else Atom(on, tuple(arguments))
-        present = NOTHING if member is None or member in scope.indexes else self.terms.crisp(member, scope)
+        present = (
+            NOTHING if member is None or member in scope.indexes else self.conditions.lower(member, scope)
+        )
         if self.inputs.kind(name) == "callable":
             output = self.terms.call_symbol(name, arguments, scope, present)
             source = _checked(self._as_floats(build.node_of(output.pool), subject), subject)
@@ -113,7 +116,7 @@ class Atoms:
             if member is None:
                 indexes = [index for index, _ in self.terms.table_indexes(name, arguments, scope)]
             else:
-                places = self.terms.place(member, scope)
+                places = self.conditions.place(member, scope)
                 indexes = [places if present is NOTHING else pointwise(torch.clamp_min, places, 0)]
         indexes = indexes if label is None else [label, *indexes]
         if name in self.tables:

@@ -35,9 +35,9 @@ def classify(value: Any, symbol: Symbol) -> tuple[str, Any]:
     role = symbol.role
     if isinstance(value, Tensor):
         if value.layout != torch.strided:
-            help = "bind `.to_dense()`, or for a relation `.to_sparse_coo().coalesce().indices()`"
+            advice = "bind `.to_dense()`, or for a relation `.to_sparse_coo().coalesce().indices()`"
             raise BindingError(
-                f"{role} `{symbol.name}`: expected a dense tensor, got a sparse one", symbol.span, help
+                f"{role} `{symbol.name}`: expected a dense tensor, got a sparse one", symbol.span, advice
             )
         return "bools" if role == "relation" and value.dtype == torch.bool else "data", value
     if isinstance(value, Logits) and role in ("predicate", "family"):

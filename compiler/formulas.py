@@ -12,22 +12,20 @@ from functools import reduce
 import torch
 
 from fol.compiler import build
-from fol.compiler.aggregation import Aggregation, opposite
+from fol.compiler.aggregation import opposite
 from fol.compiler.atoms import Atoms
 from fol.compiler.bindings import UNBOUND
 from fol.compiler.build import op, pointwise
+from fol.compiler.conditions import Conditions
 from fol.compiler.inputs import Inputs
 from fol.compiler.ir import Node
-from fol.compiler.options import Rule, Semantics
-from fol.compiler.passes import hoist_relations
-from fol.compiler.passes.contract_products import factors
-from fol.compiler.passes.join_guards import Joiner
+from fol.compiler.options import Semantics
+from fol.compiler.quantifiers import Quantifiers
 from fol.compiler.scope import Scope
 from fol.compiler.templates import Choice, Fold
 from fol.compiler.terms import Terms
 from fol.compiler.usage import SIMILAR
 from fol.runtime import activations, logics, logs, terms
-from fol.runtime.aggregators import Custom, Mean
 from fol.runtime.logics import Connective, Logic
 from fol.runtime.subjects import Subject
 from fol.syntax import core
@@ -44,37 +42,18 @@ class Formulas:
             lambda falsity: logs.crisp(falsity, self.in_log),
             contracts="multiplicative" in semantics.logic.laws,
         )
-        self.joiner = Joiner(self.terms, "join" in semantics.passes)
-        self.draws: dict[int, int] = {}  # id of a quantifier -> its @sample
+        self.conditions = Conditions(self.terms)
+        self.quantifiers = Quantifiers(self.terms, semantics)
 
     def lower(self, formula: Formula, scope: Scope, negated: bool = False, falsity: bool = False) -> Node:
-        key = (id(formula), negated, falsity)
-        if key not in scope.memo:
-            scope.memo[key] = (self._lower(formula, scope, negated, falsity), formula)
-        return build.node_of(scope.memo[key][0])
+        return scope.remember(
+            (negated, falsity), formula, lambda: self._lower(formula, scope, negated, falsity)
+        )
 
     def truths(self, formula: Formula, scope: Scope) -> Node:
         """As plain numbers, whatever the space."""
         node = self.lower(formula, scope)
         return pointwise(torch.exp, node) if self.in_log else node
-
-    def enter(self, node: core.Quantifier | Fold, scope: Scope) -> Scope:
-        """The scope of a quantifier's body."""
-        key = ("scope", id(node))
-        if key not in scope.memo:
-            inner = scope.nested(_title(node))
-            if isinstance(node, Fold):
-                inner = self.terms.bind(inner, node.counter)
-            else:
-                inner = reduce(self.terms.bind, node.variables, inner)
-                inner = inner if node.guard is None else self.joiner.guard(inner, node.guard)
-                if id(node) in self.draws:
-                    inner = self.joiner.sample(inner, self.draws[id(node)])
-                if inner.parents and not self._rule(node).reducer.decomposable:
-                    inner = self.joiner.merge(inner, inner.own_axes)
-            scope.memo[key] = (inner, node)
-        found: Scope = scope.memo[key][0]
-        return found
 
     def _lower(self, formula: Formula, scope: Scope, negated: bool, falsity: bool) -> Node:
         flipped = negated != falsity
@@ -89,7 +68,7 @@ class Formulas:
                     return opposite(self.atoms.atom(formula, scope, False), self.in_log)
                 return self.atoms.atom(formula, scope, flipped)
             case core.Atom() | core.Comparison() | core.Truth():
-                holds = self.terms.crisp(formula, scope)
+                holds = self.conditions.lower(formula, scope)
                 holds = build.at_source(torch.logical_not, holds) if flipped else holds
                 number = build.at_source(torch.Tensor.to, holds, self.atoms.like)
                 return build.at_source(logs.to_log, number) if self.in_log else number
@@ -98,7 +77,11 @@ class Formulas:
             case core.Detach(operand):
                 return pointwise(torch.detach, self.lower(operand, scope, negated, falsity))
             case core.Quantifier() | Fold():
-                return self._quantifier(formula, scope, negated, falsity)
+
+                def body(formula: Formula, inner: Scope, of_falsities: bool) -> Node:
+                    return self.lower(formula, inner, negated, of_falsities != negated)
+
+                return self.quantifiers.lower(formula, scope, body, flipped, precise=not falsity)
             case core.Iff(left, right):
                 return self.lower(
                     core.And((core.Implies(left, right), core.Implies(right, left))), scope, negated, falsity
@@ -120,65 +103,10 @@ class Formulas:
                 return self._chain(logic, isinstance(formula, core.And) != flipped, nodes)
         return opposite(self.lower(formula, scope), self.in_log)
 
-    def _quantifier(self, node: core.Quantifier | Fold, scope: Scope, negated: bool, falsity: bool) -> Node:
-        rule, whole = self._rule(node), None
-        if hoisted := self._hoisted(node, scope):
-            node, whole = hoisted, self.enter(node, scope)
-        inner = self.enter(node, scope)
-
-        contract = "contract" in self.semantics.passes
-
-        def body(of_falsities: bool) -> Node:
-            return self.lower(node.body, inner, negated, of_falsities != negated)
-
-        # The plain mean is its own dual, so it may take the side on which the body is a product.
-        if isinstance(rule.reducer, Mean) and rule.p == 1 and contract:
-            sides = [len(factors(body(dual), self.in_log)) for dual in (rule.dual, not rule.dual)]
-            rule = rule._replace(dual=rule.dual != (sides[1] > sides[0]))
-        universal = node.conjunctive if isinstance(node, Fold) else node.kind == "forall"
-        sharded = isinstance(node, core.Quantifier) and self._is_sharded(node, scope)
-        aggregation = Aggregation(
-            inner, rule, self.inputs.scalar(rule.p), universal, sharded, contract, whole
-        )
-        return aggregation.result(body, negated != falsity, precise=not falsity)
-
     def _picks_from_softmax(self, atom: core.Atom) -> bool:
         """With a label from the data, one complement for each row does for one for each member."""
         is_softmax = self.inputs.subject(atom.symbol).activation == "softmax"
         return is_softmax and getattr(atom.arguments[-1], "domain", None) != atom.symbol
-
-    def _hoisted(self, node: core.Quantifier | Fold, scope: Scope) -> core.Quantifier | None:
-        def is_sparse(name: str) -> bool:
-            return self.inputs.symbols[name].role == "relation" and self.inputs.kind(name) not in (
-                "callable",
-                "bools",
-            )
-
-        if isinstance(node, Fold) or id(node) in self.draws or self._is_sharded(node, scope):
-            return None
-        lawful = self.semantics.logic.laws >= hoist_relations.LAWS and not isinstance(
-            self._rule(node).reducer, Custom
-        )
-        key = ("hoisted", id(node))
-        if key not in scope.memo and lawful and self.joiner.enabled:
-            scope.memo[key] = (hoist_relations.hoist_relations(node, is_sparse), node)
-        hoisted: core.Quantifier | None = scope.memo.get(key, (None,))[0]
-        return hoisted
-
-    def _is_sharded(self, node: core.Quantifier, scope: Scope) -> bool:
-        is_outermost = not any(isinstance(key, str) for key in scope.indexes)
-        return (
-            self.inputs.setting.distributed
-            and is_outermost
-            and any(variable.domain in self.semantics.sharded for variable in node.variables)
-        )
-
-    def _rule(self, node: core.Quantifier | Fold) -> Rule:
-        if isinstance(node, Fold):
-            return self.semantics.chain_rules[node.conjunctive]
-        if node.aggregator is not None:
-            return self.semantics.rule(node.aggregator)
-        return self.semantics.forall if node.kind == "forall" else self.semantics.exists
 
     def _chain(self, logic: Logic, conjunctive: bool, nodes: Sequence[Node]) -> Node:
         if {"commutative", "associative"} <= logic.laws:
@@ -219,9 +147,3 @@ class Formulas:
         for step in activations.STEPS[subject.activation, self.in_log, falsity]:
             source = op(step, source, axes=source.axes)
         return source
-
-
-def _title(node: core.Quantifier | Fold) -> str:
-    if isinstance(node, Fold):
-        return f"chain of {'&' if node.conjunctive else '|'}"
-    return f"{node.kind} {', '.join(variable.name for variable in node.variables)}"

@@ -33,8 +33,7 @@ def lower_theory(axioms: Sequence[Axiom], batches: Sequence[Batch], formulas: Fo
     dual: list[_Part] = []  # truths that are 1 minus an error, which is known more exactly
     for batch in batches:
         scope = formulas.terms.batch_scope(batch)
-        draws = batch.statement.sample if setting.sampling else None
-        formulas.draws = {id(batch.formula): draws} if draws else {}
+        formulas.quantifiers.sample(batch.formula, batch.statement.sample if setting.sampling else None)
         part = _Part(
             formulas.lower(batch.formula, scope), scope.axes[0] if scope.axes else None, batch.places
         )

@@ -1,8 +1,8 @@
 """Where lowering stands: the axes whose combinations are the instances, and each variable's place on them."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -16,6 +16,8 @@ from fol.syntax.core import Formula
 
 # A tensor has at most 64 axes, and features need some.
 MOST_AXES = 50
+
+T = TypeVar("T")
 
 
 class Mask(NamedTuple):
@@ -38,7 +40,15 @@ class Scope:
     repeats: Node = NOTHING  # how many instances each sampled one stands for
     depth: int = 0
     level: int = 0  # axes made so far; as their names, it makes axioms share nodes up to renaming
-    memo: dict[Hashable, Any] = field(default_factory=dict, init=False)
+    _memo: dict[Hashable, tuple[Any, object]] = field(default_factory=dict, init=False)
+
+    def remember(self, what: Hashable, formula: object, compute: Callable[[], T]) -> T:
+        """Computes once for each formula. They are told apart by identity, as hashing walks a whole tree."""
+        key = (what, id(formula))
+        if key not in self._memo:
+            self._memo[key] = (compute(), formula)  # keeps the id in use
+        result: T = self._memo[key][0]
+        return result
 
     def nested(self, title: str = "") -> "Scope":
         outer = {axis: build.iota(axis) for axis in self.axes}

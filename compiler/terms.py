@@ -1,22 +1,21 @@
-"""Lowering terms, and the crisp formulas over them."""
+"""Lowering terms."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import torch
 
 from fol.compiler import build
 from fol.compiler.build import NOTHING, ROWS, const, node_of, op, pointwise, take
 from fol.compiler.inputs import Inputs
-from fol.compiler.ir import Axes, Axis, Iota, Node, Output, Site, make
+from fol.compiler.ir import Axes, Axis, Node, Output, Site, make
 from fol.compiler.passes.batch_axioms import Batch
 from fol.compiler.scope import Scope, conjunction
 from fol.compiler.templates import Counter, Slot, parts
-from fol.runtime import calls, indexing, inputs, relations, terms
+from fol.runtime import calls, indexing, inputs, terms
 from fol.runtime.subjects import Subject
 from fol.syntax import core
-from fol.syntax.core import Expression, Formula, Term
+from fol.syntax.core import Expression, Term
 
 INTEGERS = "integers"
 
@@ -199,68 +198,6 @@ class Terms:
             size = self.inputs.size(domain) if domain else op(inputs.axis_size, table, position, subject)
             columns.append((self.index(argument, scope, size, subject), size))
         return columns
-
-    def relation_keys(self, atom: core.Atom, scope: Scope) -> list[Node]:
-        relation, subject = self.inputs.relation(atom.symbol), self.inputs.subject(atom.symbol)
-        return [
-            self.index(argument, scope, op(relations.table_size, relation, position), subject)
-            for position, argument in enumerate(atom.arguments)
-        ]
-
-    def place(self, atom: core.Atom, scope: Scope) -> Node:
-        """Where the atom's tuple is in its relation, or -1."""
-        known = scope.indexes.get(atom)
-        return known or pointwise(
-            relations.find, self.inputs.relation(atom.symbol), *self.relation_keys(atom, scope)
-        )
-
-    def crisp(self, formula: Formula, scope: Scope) -> Node:
-        key = ("crisp", id(formula))
-        if key not in scope.memo:
-            scope.memo[key] = (self._crisp(formula, scope), formula)
-        return node_of(scope.memo[key][0])
-
-    def _crisp(self, formula: Formula, scope: Scope) -> Node:
-        match formula:
-            case core.Truth(value):
-                return const([value], dtype=torch.bool)
-            case core.Comparison(symbol, left, right):
-                return pointwise(terms.compare, *self.pair(left, right, scope), symbol, scope.span, terms=2)
-            case core.Atom(name, arguments) if self.inputs.kind(name) == "callable":
-                return self.call_symbol(name, arguments, scope).value
-            case core.Atom(name, arguments) if self.inputs.kind(name) == "bools" or not arguments:
-                table, columns = self.inputs.table(name), self.table_indexes(name, arguments, scope)
-                if not arguments:
-                    table = op(torch.Tensor.bool, table)
-                return take(
-                    table, {axis: index for axis, (index, _) in zip(table.axes, columns, strict=True)}
-                )
-            case core.Atom(name):
-                keys = self.relation_keys(formula, scope)
-                if all(isinstance(key, Iota) for key in keys) and len(set(keys)) == len(keys) > 1:
-                    return pointwise(relations.block, self.inputs.relation(name), *keys)
-                return pointwise(torch.ge, self.place(formula, scope), 0)
-            case core.Not(operand):
-                return pointwise(torch.logical_not, self.crisp(operand, scope))
-            case core.Detach(operand):
-                return self.crisp(operand, scope)
-            case core.And(operands):
-                # Each operand is lowered under those to its left, which may protect it.
-                nodes = []
-                for operand in operands:
-                    nodes.append(self.crisp(operand, scope))
-                    scope = scope.masked(operand, nodes[-1])
-                return conjunction(nodes)
-            case core.Or(operands):
-                return reduce(
-                    lambda a, b: pointwise(torch.logical_or, a, b),
-                    [self.crisp(part, scope) for part in operands],
-                )
-            case core.Implies(premise, conclusion):
-                return pointwise(torch.le, self.crisp(premise, scope), self.crisp(conclusion, scope))
-            case core.Iff(left, right):
-                return pointwise(torch.eq, self.crisp(left, scope), self.crisp(right, scope))
-        raise NotImplementedError(formula)
 
     def _apply(self, name: str, arguments: Sequence[Term], scope: Scope) -> Pooled:
         if self.inputs.kind(name) == "callable":

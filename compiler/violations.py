@@ -108,7 +108,7 @@ class ViolationFinder:
         scope = outermost = formulas.terms.batch_scope(batch)
         quantifiers, body = _peel(batch.formula)
         for quantifier in quantifiers:
-            scope = formulas.enter(quantifier, scope)
+            scope = formulas.quantifiers.enter(quantifier, scope)
         over = build.ordered(axis for axis in scope.axes if axis not in outermost.axes)
         truths = formulas.truths(body, scope)
         pointers: Indexes = {}

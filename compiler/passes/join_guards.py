@@ -13,6 +13,7 @@ import torch
 
 from fol.compiler import build
 from fol.compiler.build import NOTHING, item, op, pack, pointwise
+from fol.compiler.conditions import Conditions
 from fol.compiler.ir import Axes, Indexes, Iota, Node
 from fol.compiler.scope import Scope, conjunction
 from fol.compiler.templates import Slot
@@ -24,12 +25,13 @@ from fol.syntax.core import And, Atom, Comparison, Formula, Individual, Not, Or,
 class Joiner:
     def __init__(self, lowering: Terms, enabled: bool) -> None:
         self.terms, self.inputs, self.enabled = lowering, lowering.inputs, enabled
+        self.conditions = Conditions(lowering)
 
     def guard(self, scope: Scope, guard: Formula) -> Scope:
         conditions = list(conjuncts(guard))
         if not self.enabled:
             for condition in conditions:
-                scope = scope.masked(condition, self.terms.crisp(condition, scope))
+                scope = scope.masked(condition, self.conditions.lower(condition, scope))
             return scope
         # What cannot fail may go first; the rest keeps its order, as `&` protects what is to its right.
         safe = [condition for condition in conditions if self._is_safe_join(condition)]
@@ -73,7 +75,7 @@ class Joiner:
 
     def _restrict(self, scope: Scope, condition: Formula) -> Scope:
         if isinstance(condition, Atom) and self._has_tuples(condition):
-            keys = self.terms.relation_keys(condition, scope)
+            keys = self.conditions.relation_keys(condition, scope)
             return self._join(scope, self.inputs.relation(condition.symbol), keys, condition)
         if isinstance(condition, Or) and (variables := self._union_variables(condition)):
             keys = [scope.indexes[variable.name] for variable in variables]
@@ -82,7 +84,7 @@ class Joiner:
             left, right = self.terms.pair(condition.left, condition.right, scope)
             if left.axes and right.axes and set(left.axes).isdisjoint(right.axes):
                 return self._match(scope, [left], [right])
-        node = self.terms.crisp(condition, scope)
+        node = self.conditions.lower(condition, scope)
         if isinstance(condition, Atom) and len(node.axes) > 1:  # a relation is expected to keep few
             return self._filter(scope, node)
         return self._mask_or_filter(scope, condition, node, scope.depth)
@@ -143,7 +145,7 @@ class Joiner:
         masks, scope = scope.masks, scope.without_axes(pointers)
         for mask in masks:
             scope = self._mask_or_filter(
-                scope, mask.formula, self.terms.crisp(mask.formula, scope), mask.depth
+                scope, mask.formula, self.conditions.lower(mask.formula, scope), mask.depth
             )
         return scope
 
