@@ -15,8 +15,8 @@ from fol.runtime.subjects import describe
 from fol.syntax.knowledge import Symbol
 
 # A kind is "data" (tensors), "bools" (a bool tensor), "number", "tuples", "callable" or "unbound",
-# and for `fol.logits` that followed by a space and "sigmoid" or "softmax".
-UNBOUND = "unbound"
+# and then perhaps a space and "sigmoid" or "softmax" for `fol.logits`, or "dense" for a relation.
+UNBOUND, DENSE = "unbound", "dense"
 
 _EXPECTED = {
     "domain": "a tensor with a row per individual, a tuple or dict of such, or their number",

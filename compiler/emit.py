@@ -29,7 +29,7 @@ class Function:
         self.inner: list[tuple[str, Function]] = []  # what it may call, by attribute
 
     def __call__(self, *arguments: Any) -> Any:
-        return (self._forward or self.module.forward)(*arguments)
+        return (self.module.forward if self._forward is None else self._forward)(*arguments)
 
     @property
     def module(self) -> fx.GraphModule:

@@ -51,7 +51,7 @@ def explain(program: Program, values: Sequence[Any], batches: Sequence[Batch], g
         groundings.setdefault(str(_literal(node.inputs[1])), []).append(
             None if shape is None else prod(shape)
         )
-    rows, work, peak = [], 0, 0
+    rows, work, peak, tuples_listed = [], 0, 0, 0
     for run in program.runs:
         quantifier: Quantifier = _literal(run.inputs[0])
         if (found := next(measured)) is None:
@@ -63,10 +63,11 @@ def explain(program: Program, values: Sequence[Any], batches: Sequence[Batch], g
         if plan.tile is not None:
             tiles = f"tiles of {_product(plan.tile)}"
             strategy = tiles if plan.shortcut is None else f"{strategy}, in {tiles}"
-        strategy = ("join, " if quantifier.listed else "") + strategy
+        strategy = ("join, " if quantifier.lists else "") + strategy
         rows.append(
             (*quantifier.title, f"{_product(sizes)}", strategy, f"{plan.visits:,}", _bytes(4 * plan.elements))
         )
+        tuples_listed += sum(sizes[axis] for axis in quantifier.lists)
         work, peak = work + plan.visits, max(peak, 4 * plan.elements)
     counts = [
         (name, str(len(found)), "depends on the data" if None in found else f"{sum(filter(None, found)):,}")
@@ -77,7 +78,8 @@ def explain(program: Program, values: Sequence[Any], batches: Sequence[Batch], g
         format_table(("grounding", "calls", "rows"), counts) if counts else "No grounding is called.",
         format_table(("axioms", "aggregation", "instances", "strategy", "work", "memory"), rows),
         f"Work: {work:,} elements.\n"
-        f"Peak memory: about {_bytes(peak)} in float32, besides groundings and lists of tuples.",
+        f"Peak memory: about {_bytes(peak)} in float32, besides the groundings'.\n"
+        f"Lists: {tuples_listed:,} tuples, taking another {_bytes(8 * tuples_listed)} for each variable.",
     ]
     return "\n\n".join(sections)
 

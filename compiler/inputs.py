@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from fol.compiler import build
-from fol.compiler.bindings import UNBOUND, missing
+from fol.compiler.bindings import DENSE, UNBOUND, missing
 from fol.compiler.build import ROWS, op
 from fol.compiler.ir import Input, Node, make
 from fol.compiler.usage import Usage
@@ -40,6 +40,10 @@ class Inputs:
     def kind(self, name: str) -> str:
         return self._kinds.get(name, UNBOUND).split()[0]
 
+    def is_listed(self, name: str) -> bool:
+        """Whether a guard should join the relation's tuples."""
+        return self.kind(name) != "callable" and not self._kinds[name].endswith(DENSE)
+
     def binding(self, name: str) -> Node:
         if self.kind(name) == UNBOUND:
             raise missing(self.symbols[name])
@@ -48,7 +52,7 @@ class Inputs:
     def subject(self, name: str) -> Subject:
         if name not in self._subjects:
             symbol = self.symbols[name]
-            activation = self._kinds.get(name, "").partition(" ")[2] or None
+            activation = self._kinds.get(name, "").removesuffix(DENSE).partition(" ")[2] or None
             self._subjects[name] = Subject(
                 name,
                 symbol.role,

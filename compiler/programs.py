@@ -1,22 +1,29 @@
 """Compiling once for each combination of binding kinds, and finding the graph again on each call."""
 
 from collections.abc import Callable, Iterable, Mapping
+from math import prod
 from typing import Any
+from uuid import uuid4
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 
-from fol.compiler.bindings import UNBOUND, classify
+from fol.compiler.bindings import DENSE, UNBOUND, classify
 from fol.compiler.inputs import Inputs, Setting
 from fol.compiler.options import Semantics
 from fol.compiler.pipeline import Program
 from fol.compiler.usage import Usage
 from fol.errors import BindingError, did_you_mean
+from fol.runtime import costs
 from fol.runtime.indexing import tensors
+from fol.runtime.markers import Tuples
 from fol.syntax.knowledge import Symbol
 from fol.syntax.limits import deep_recursion
 
 CPU = torch.device("cpu")
+# The tracer of torch.compile can pass only constants to plain Python.
+BY_KEY: WeakValueDictionary[str, "Programs"] = WeakValueDictionary()
 
 
 class Programs:
@@ -25,6 +32,8 @@ class Programs:
         self._symbols = [usage.symbols[name] for name in usage.names]
         self.compiled: dict[Setting, Program] = {}
         self.traced: list[Program] = []
+        self.key = uuid4().hex
+        BY_KEY[self.key] = self
 
     def read(self, bindings: Mapping[str, Any]) -> tuple[tuple[str, ...], list[Any], torch.device]:
         """The kinds and the values of the symbols in use, and the device that the work belongs on."""
@@ -34,7 +43,8 @@ class Programs:
             kind, value = (
                 classify(bindings[symbol.name], symbol) if symbol.name in bindings else (UNBOUND, None)
             )
-            kinds.append(kind)
+            is_dense = symbol.name in self.usage.chained and _is_dense(value)
+            kinds.append(f"{kind} {DENSE}" if is_dense else kind)
             values.append(value)
             if isinstance(value, Tensor) or kind == "data":
                 leaf = value if isinstance(value, Tensor) else tensors(value)[0]
@@ -92,6 +102,19 @@ def _check_names(names: Iterable[str], symbols: Mapping[str, Symbol]) -> None:
                 f"there is no symbol `{name}` to bind",
                 help=near or f"the symbols are {', '.join(list(symbols)[:20])}",
             )
+
+
+def _is_dense(relation: Any) -> bool:
+    """Whether so many tuples hold that masks, which can be tiled, cost less than the list of a join."""
+    tensor = relation.index if isinstance(relation, Tuples) else relation
+    if not isinstance(tensor, Tensor) or tensor.numel() <= costs.SMALL or not costs.readable(tensor):
+        return False
+    if tensor.dtype == torch.bool:
+        return int(tensor.count_nonzero()) > costs.DENSE_SHARE * tensor.numel()
+    is_list = tensor.ndim == 2 and not tensor.is_floating_point() and len(tensor) < 8
+    return is_list and tensor.shape[1] > costs.DENSE_SHARE * prod(
+        [top + 1 for top in tensor.amax(1).tolist()]
+    )
 
 
 def _device_of_modules(values: Iterable[Any]) -> torch.device:

@@ -82,7 +82,7 @@ class Quantifiers:
 
     def _is_sparse(self, name: str) -> bool:
         is_relation = self._inputs.symbols[name].role == "relation"
-        return is_relation and self._inputs.kind(name) not in ("callable", "bools")
+        return is_relation and self._inputs.kind(name) != "bools" and self._inputs.is_listed(name)
 
     def _is_sharded(self, node: Quantifier | Fold, scope: Scope) -> bool:
         if isinstance(node, Fold) or not self._inputs.setting.distributed:

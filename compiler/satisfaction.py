@@ -96,7 +96,8 @@ def _weights(axioms: Sequence[Axiom], axis: Axis, formulas: Formulas) -> Node:
         scale_free = isinstance(reducer, Mean | Custom)
         if shares == {1} or isinstance(reducer, Extreme) or (len(shares) == 1 and scale_free):
             return NOTHING
-    weights = const([share_of[axiom.statement] for axiom in axioms], (axis,), torch.float64)
+    unit = (max(shares) or 1) if reducer.averages else 1
+    weights = const([share_of[axiom.statement] / unit for axiom in axioms], (axis,), torch.float64)
     if names:
         owners = [
             names.index(weight) + 1 if isinstance(weight := axiom.statement.weight, str) else 0
@@ -104,7 +105,7 @@ def _weights(axioms: Sequence[Axiom], axis: Axis, formulas: Formulas) -> Node:
         ]
         named = map(formulas.inputs.scalar, names)
         weights = op(
-            inputs.axiom_weights, weights, const(owners, (axis,)), formulas.atoms.like, *named, axes=(axis,)
+            inputs.axiom_weights, weights, const(owners, (axis,)), reducer.averages, *named, axes=(axis,)
         )
     must_be_equal = isinstance(reducer, Custom) and not reducer.averages
     if must_be_equal or 0 in shares or (names and formulas.inputs.setting.validate):

@@ -17,6 +17,7 @@ class Usage:
         self.names = dict.fromkeys(more)
         # symbol -> (position, domain) -> whether a variable stands there, and not only named individuals
         self.domains: dict[str, dict[tuple[int, str], bool]] = {}
+        self.chained: set[str] = set()  # relations in a join that can be far longer than they are
         self.columns: dict[str, int] = {}  # of the domains that are read as paired rows
         for expression in expressions:
             for node in descendants(expression):
@@ -35,13 +36,26 @@ class Usage:
                 self.names[name] = None
             case Similar():
                 self.names[SIMILAR] = None
-            case Quantifier(aggregator=spec) if spec is not None and isinstance(spec.exponent, str):
-                self.names[spec.exponent] = None
+            case Quantifier():
+                self._note_quantifier(node)
             case Variable(domain=str(domain)) | Individual(domain=str(domain)) | Slot(domain=str(domain)):
                 if self.symbols[domain].role == "domain":
                     self.names[domain] = None
                 if isinstance(node, Variable) and node.columns is not None:
                     self.columns[domain] = node.columns
+
+    def _note_quantifier(self, node: Quantifier) -> None:
+        if node.aggregator is not None and isinstance(node.aggregator.exponent, str):
+            self.names[node.aggregator.exponent] = None
+        atoms = [atom for atom in descendants(node.guard or node.body) if isinstance(atom, Atom)]
+        links = [
+            atom for atom in atoms if self.symbols[atom.symbol].role == "relation" and len(atom.arguments) > 1
+        ]
+        if (
+            len(links) > 1
+            and len({term for atom in links for term in atom.arguments if isinstance(term, Variable)}) > 2
+        ):
+            self.chained.update(atom.symbol for atom in links)
 
     def _note_call(self, name: str, arguments: Sequence[Term]) -> None:
         symbol = self.symbols[name]

@@ -16,7 +16,7 @@ from fol.runtime.einsums import einsum, letter, path
 from fol.runtime.indexing import gather
 from fol.runtime.logs import ZERO_BOUND
 from fol.runtime.means import NEAR_GEOMETRIC, power, safe_power
-from fol.runtime.shortcuts import TRUSTED, Cost, Shortcut, Sums
+from fol.runtime.shortcuts import TRUSTED, Cost, Shortcut, Sums, has_empty
 
 # The root magnifies rounding errors by 1 / p, which float64 can take down to here.
 SMALLEST_EXPONENT = 1e-6
@@ -57,6 +57,8 @@ class Contraction(Shortcut):
         self, sizes: Sequence[int], inputs: Sequence[object], p: float, in_log: bool, tile: int
     ) -> Sums | None:
         operands = self.operands(*sizes, *inputs)
+        if has_empty(operands):
+            return None
         split = len(self.factors), len(self.factors) + len(self.masks)
         factors, masks, picks = operands[: split[0]], operands[split[0] : split[1]], operands[split[1] :]
         own_type = reduce(torch.promote_types, [factor.dtype for factor in factors])

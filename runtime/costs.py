@@ -16,6 +16,8 @@ CACHE_TILE = 1 << 19
 FUSION_OVERHEAD = 12  # times SMALL
 # Multiply-adds that a matrix product does in the time of one element of a pointwise operation.
 MATMUL_GAIN = 16
+# Past this share of all tuples, a relation in a join of several is cheaper as a mask.
+DENSE_SHARE = 0.1
 # A list of tuples is held whole, so its length has a limit of its own.
 LONGEST_LIST = 1 << 31
 

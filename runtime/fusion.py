@@ -12,7 +12,7 @@ from torch import Tensor
 from fol.runtime import costs, logics
 from fol.runtime.costs import extremes
 from fol.runtime.means import power, sum_of_squares
-from fol.runtime.shortcuts import TRUSTED, Cost, Footprint, Shortcut, Sums
+from fol.runtime.shortcuts import TRUSTED, Cost, Footprint, Shortcut, Sums, has_empty
 from fol.runtime.tiling import Window, windows
 
 # "above" is max(0, sum) and "below" is min(1, sum).
@@ -52,6 +52,8 @@ class Fusion(Shortcut):
     ) -> Sums | None:
         operands = self.operands(*sizes, *inputs)
         count = len(self.picks)
+        if has_empty(operands):
+            return None
         dtype = reduce(torch.promote_types, [leaf.dtype for leaf in operands[:count]])
         leaves = [leaf.to(dtype).contiguous() for leaf in operands[:count]]
         masks = [mask.to(leaves[0]) for mask in operands[count : count + self.masks]]

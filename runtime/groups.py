@@ -77,9 +77,7 @@ def group(
         groups = Groups(dims, 0, weights, segments, size)
         return groups._replace(mass=groups.combine(each, "sum"))
     if weights is None:
-        count = prod([shape[dim] for dim in dims])
-        # The tracer cannot hand a symbolic size to a hand-written backward pass.
-        return Groups(dims, values.new_full((), count) if torch.compiler.is_compiling() else count)
+        return Groups(dims, prod([shape[dim] for dim in dims]))
     repeats = prod([shape[dim] for dim in dims if weights.shape[dim] == 1])
     mass = weights.sum(dims, keepdim=True)
     return Groups(dims, mass if repeats == 1 else mass * repeats, weights)

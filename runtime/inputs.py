@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from math import isfinite, isnan
+from math import isfinite, isnan, prod
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 from fol.errors import BindingError, Span
 from fol.runtime import costs
 from fol.runtime.costs import extremes
-from fol.runtime.indexing import Value, tensors
+from fol.runtime.indexing import Value, ravel, tensors
 from fol.runtime.subjects import Subject, describe
 
 
@@ -104,15 +104,29 @@ def admit_used(table: Tensor, subject: Subject, uses: Callable[[], Sequence[Any]
     may_read = costs.readable(table) if subject.validate else costs.free_to_read(table)
     if may_read and not _fault(table, subject):
         return table
-    used = torch.zeros(table.shape, dtype=torch.int32, device=table.device)
-    for *indexes, needed in uses():
-        if table.numel():
-            *indexes, marks = torch.broadcast_tensors(*indexes, needed.to(used))
-            used = used.index_put(tuple(indexes), marks, accumulate=True) if indexes else used + marks
+    marked = _opaque_marks if torch.compiler.is_compiling() else _marks
+    used = reduce(
+        torch.logical_or, [marked(list(table.shape), indexes, needed) for *indexes, needed in uses()]
+    )
     if subject.activation == "softmax":
-        used = used.amax(0, keepdim=True)
-    table = torch.where(used > 0, table, 0)
+        used = used.any(0, keepdim=True)
+    table = torch.where(used.to(table.device), table, 0)
     return check_truths(table, subject) if subject.validate else table
+
+
+def _marks(shape: list[int], indexes: list[Tensor], needed: Tensor) -> Tensor:
+    if not indexes:
+        return needed.clone()
+    flat, needed = torch.broadcast_tensors(ravel(indexes, shape), needed)
+    size = prod(shape)
+    # What is not needed marks a spare place at the end.
+    marks = needed.new_zeros(size + 1).index_fill_(0, torch.where(needed, flat, size).reshape(-1), True)
+    return marks[:size].view(shape)
+
+
+# Inductor can fuse a scatter with a transposed read of its result, and then reads too early.
+_opaque_marks = torch.library.custom_op("fol::marks", _marks, mutates_args=())
+_opaque_marks.register_fake(lambda shape, _, needed: needed.new_empty(shape))
 
 
 def _fault(output: Tensor, subject: Subject) -> str | None:
@@ -154,7 +168,7 @@ def scalar(value: float | Tensor, subject: Subject) -> float | Tensor:
     if isinstance(value, Tensor):
         if value.numel() != 1:
             raise subject.mismatch("one number", describe(value))
-        value = value.reshape(())
+        value = value.reshape(()).clone()  # a result reads it later, perhaps after an optimizer's step
         if not subject.validate:
             return value
     number = value.item() if isinstance(value, Tensor) else value
@@ -165,10 +179,14 @@ def scalar(value: float | Tensor, subject: Subject) -> float | Tensor:
     return value
 
 
-def axiom_weights(shares: Tensor, owners: Tensor, like: Tensor, *weights: float | Tensor) -> Tensor:
+def axiom_weights(shares: Tensor, owners: Tensor, averages: bool, *weights: float | Tensor) -> Tensor:
     """Each axiom's share, times the weight of its owner; owner 0 has the weight 1."""
-    named = torch.stack([torch.as_tensor(w, dtype=like.dtype, device=like.device) for w in (1.0, *weights)])
-    return shares.to(like) * named[owners.to(like.device)]
+    named = torch.stack(
+        [torch.as_tensor(w, dtype=shares.dtype, device=shares.device) for w in (1.0, *weights)]
+    )
+    result = shares * named[owners]
+    # Only their ratios matter to a mean, and those fit into float32 where the weights may not.
+    return result / result.detach().amax().clamp(min=1e-300) if averages else result
 
 
 def check_weights(weights: Tensor, span: Span, must_be_equal: bool) -> Tensor:

@@ -52,8 +52,7 @@ def power_mean(values: Tensor, groups: Groups, p: float | Tensor) -> Tensor:
     """(weighted mean of values^p)^(1/p) in each group. An empty group gives some finite number."""
     if not isinstance(p, Tensor) and p == 1 and groups.weights is None:
         return groups.average(values)
-    means: Tensor = _PowerMean.apply(values, groups.weights, p, groups, True)
-    return means
+    return _apply(values, groups, p, is_mean=True)
 
 
 def quadratic_mean(values: Tensor, dims: tuple[int, ...]) -> Tensor | None:
@@ -73,8 +72,17 @@ def _root_of(count: int, dtype: torch.dtype) -> Tensor:
 
 def power_norm(values: Tensor, p: float) -> Tensor:
     """(sum of values^p)^(1/p) over axis 0."""
-    norms: Tensor = _PowerMean.apply(values, None, p, Groups((0,), mass=1), False)
-    return norms.squeeze(0)
+    return _apply(values, Groups((0,), mass=1), p, is_mean=False).squeeze(0)
+
+
+def _apply(values: Tensor, groups: Groups, p: float | Tensor, is_mean: bool) -> Tensor:
+    if not torch.compiler.is_compiling():
+        means: Tensor = _PowerMean.apply(values, groups.weights, p, groups, is_mean)
+        return means
+    # Some versions of the tracer lose the gradient of _PowerMean. Autograd gets it right in a wider type.
+    exponent = _number(p)
+    means, _ = _evaluate(values if abs(exponent) <= 2 else values.double(), groups, exponent, is_mean)
+    return (means - (means.detach() - 1).relu() if is_mean else means).to(values.dtype)
 
 
 def log_power_mean(logs: Tensor, groups: Groups, p: float | Tensor, fine: bool = False) -> Tensor:
@@ -165,10 +173,10 @@ def _evaluate(values: Tensor, groups: Groups, p: float, is_mean: bool) -> tuple[
         if is_safe(unscaled) and (p == 2 or groups.weights is None):
             return unscaled ** (1 / p), None
     values = groups.fill(values, 0 if p > 0 else 1)
-    scale = groups.combine(values, "amax" if p > 0 else "amin")
+    scale = groups.combine(values.detach(), "amax" if p > 0 else "amin")
     nudge = _nudge(scale)
-    ratios = (values + groups.spread(nudge)).div_(groups.spread(scale + nudge))
-    root = groups.average(power(ratios, p), if_empty=1) ** (1 / p)
+    ratios = (values + groups.spread(nudge)) / groups.spread(scale + nudge)
+    root = groups.average(safe_power(ratios, p) if 0 < p < 1 else power(ratios, p), if_empty=1) ** (1 / p)
     return scale * root, root
 
 

@@ -37,7 +37,7 @@ class Quantifier:
     limits: Limits
     span: Span
     title: tuple[str, str]  # the axioms and the aggregation, for `explain`
-    listed: bool  # whether an axis is a list from a guard
+    lists: tuple[int, ...]  # the axes that are lists from a guard
     is_mean: bool = field(init=False)
 
     def __post_init__(self) -> None:

@@ -65,6 +65,11 @@ class Shortcut:
         raise NotImplementedError
 
 
+def has_empty(operands: Sequence[Tensor]) -> bool:
+    """A grounding has no rows if a mask excludes every instance, and only `gather` can index into that."""
+    return any(operand.numel() == 0 for operand in operands)
+
+
 def conclude(sums: Sums, p: float, averages: bool, in_log: bool, vacuous: float) -> Tensor:
     values, mass = sums.powers, sums.mass
     if (

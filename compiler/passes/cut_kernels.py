@@ -63,7 +63,7 @@ def _run(kernel: Kernel, semantics: Semantics) -> Node:
         semantics.limits,
         node.span,
         node.title,
-        any(axis.listed for axis in space),
+        tuple(at for at, axis in enumerate(space) if axis.listed),
     )
     inputs = (build.node_of(quantifier), sizes, parent_sizes, p, *kernel.inputs)
     return make(Run, node.axes, inputs, least if isinstance(node.reducer, Least) else Quantifier.run)

@@ -85,7 +85,12 @@ class Joiner:
             if left.axes and right.axes and set(left.axes).isdisjoint(right.axes):
                 return self._match(scope, [left], [right])
         node = self.conditions.lower(condition, scope)
-        if isinstance(condition, Atom) and len(node.axes) > 1:  # a relation is expected to keep few
+        # A callable is expected to keep few.
+        if (
+            isinstance(condition, Atom)
+            and len(node.axes) > 1
+            and self.inputs.kind(condition.symbol) == "callable"
+        ):
             return self._filter(scope, node)
         return self._mask_or_filter(scope, condition, node, scope.depth)
 
@@ -173,7 +178,7 @@ class Joiner:
         return found[0] if all(variables == found[0] for variables in found) else None
 
     def _has_tuples(self, atom: Atom) -> bool:
-        return bool(atom.arguments) and self.inputs.kind(atom.symbol) != "callable"
+        return bool(atom.arguments) and self.inputs.is_listed(atom.symbol)
 
     def _is_safe_join(self, condition: Formula) -> bool:
         if isinstance(condition, Atom):

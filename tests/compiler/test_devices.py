@@ -1,5 +1,7 @@
 """Other devices, and torch.compile."""
 
+import shutil
+
 import pytest
 import torch
 
@@ -56,7 +58,7 @@ def test_without_joins_no_value_must_be_read_and_nothing_is_left_on_the_cpu(opti
     [
         (DENSE, {"validate": False}, True),
         (DENSE, {"validate": False, "logic": "godel", "forall": "hmean", "space": "log"}, True),
-        (DENSE, {"logic": "lukasiewicz", "memory_budget": 20_000}, False),
+        (DENSE, {"validate": False, "logic": "lukasiewicz", "memory_budget": 20_000}, False),
         (JOINED, {}, False),
     ],
 )
@@ -78,3 +80,22 @@ def test_torch_compile_takes_networks_and_new_batch_sizes():
     for size in (4, 7, 9):
         boxes = torch.rand(size, 2)
         torch.testing.assert_close(compiled(Thing=boxes).loss, theory(Thing=boxes).loss)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(not shutil.which("g++"), reason="Inductor needs a C++ compiler")
+def test_torch_compile_with_its_default_backend():
+    torch.compiler.reset()
+    theory, bindings = fol.compile(DENSE, validate=False), bindings_for(DENSE, 30)
+    compiled = torch.compile(theory, fullgraph=True, options={"compile_threads": 1})
+    torch.testing.assert_close(loss_and_slope(compiled, bindings), loss_and_slope(theory, bindings))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_torch_compile_keeps_two_theories_apart():
+    torch.compiler.reset()
+    p = torch.rand(4)
+    for source in ("forall x: P(x)", "forall x: ~P(x)", "exists x: P(x)"):
+        theory = fol.compile(source, validate=False)
+        compiled = torch.compile(theory, fullgraph=True, backend="aot_eager")
+        torch.testing.assert_close(compiled(P=p).sat, theory(P=p).sat)

@@ -34,6 +34,13 @@ def test_a_result_is_read_by_name(theory):
         result["facts"]
 
 
+def test_a_result_keeps_the_exponent_that_it_was_made_with():
+    p = torch.tensor(1.0)
+    result = fol.compile("both: for P in {A, B}: P", sat="pmean(p)")(A=0.2, B=0.8, p=p)
+    p.fill_(5)
+    assert result["both"].item() == pytest.approx(0.5)
+
+
 def test_a_head_orders_the_axes_of_a_query(theory):
     assert torch.equal(theory.query("x, y in Person: Likes(y, x)"), LIKES.t())
     assert torch.equal(theory.query("x in Person, h in Habit: Habit(x, h)"), HABIT)

@@ -133,6 +133,13 @@ def test_tiny_truths_survive_the_default_sat():
     assert [result.sat.item(), result["#1"].item()] == pytest.approx([2e-30, 2e-30], rel=1e-5, abs=0)
 
 
+@pytest.mark.parametrize("unit", [1e-50, 1e38])
+def test_only_the_ratios_of_weights_matter_to_a_mean(unit):
+    named = fol.compile("@weight(w) A\n@weight(v) B", sat="mean")(A=0.2, B=0.8, w=3 * unit, v=unit)
+    literal = fol.compile(f"@weight({3 * unit}) A\n@weight({unit}) B", sat="mean")(A=0.2, B=0.8)
+    assert [named.sat.item(), literal.sat.item()] == pytest.approx([0.35, 0.35])
+
+
 def test_negated_logits_are_not_rounded():
     z = torch.tensor([[40.0, 0.0, -1.0]])
     theory = fol.compile("family C(_) = {a, b, c}\nforall x: ~a(x)", forall="mean")

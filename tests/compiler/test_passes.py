@@ -205,6 +205,12 @@ def test_the_weights_of_many_facts_are_no_mask(logic, monkeypatch):
     assert theory(P=torch.full((2,), 0.5), Q=torch.ones(2)).sat.item() == pytest.approx(0.5)
 
 
+def test_a_large_quantifier_whose_mask_excludes_everything():
+    theory = fol.compile("forall x, y where x + y < 0: P(x) -> P(y)", {"P": Recorder()}, logic="lukasiewicz")
+    assert "fused" in theory.explain(Thing=1000)
+    assert theory(Thing=1000).sat == 1
+
+
 def test_a_module_on_two_small_domains_is_called_once():
     net, batches = torch.nn.Linear(2, 1), []
     net.register_forward_pre_hook(lambda _, arguments: batches.append(len(arguments[0])))
@@ -342,6 +348,19 @@ def test_no_tensor_exceeds_the_budget_in_either_pass(source):
     whole = fol.compile(source, logic="lukasiewicz", optimize=set())(bindings)
     torch.testing.assert_close(result.loss, whole.loss)
     torch.testing.assert_close(slope, torch.autograd.grad(whole.loss, bindings["R"])[0])
+
+
+@pytest.mark.parametrize("logic", ["product", "lukasiewicz"])
+@pytest.mark.parametrize("form", [lambda table: table, lambda table: table.nonzero().t()])
+def test_a_chain_of_dense_relations_is_not_listed(logic, form):
+    source = "forall x, y, z where E(x, y) & E(y, z): R(x, y) & R(y, z) -> R(x, z)"
+    table, r = torch.rand(150, 150) < 0.5, torch.rand(150, 150, requires_grad=True)
+    with LargestTensor() as watch:
+        loss = fol.compile(source, logic=logic, memory_budget=1 << 21)(E=form(table), R=r).loss
+        (slope,) = torch.autograd.grad(loss, r)
+    assert watch.size <= 1 << 21
+    listed = fol.compile(source, logic=logic)(E=table.nonzero().tolist(), R=r).loss
+    torch.testing.assert_close((loss, slope), (listed, *torch.autograd.grad(listed, r)))
 
 
 def test_the_parameters_of_an_own_operator_get_their_gradient_in_tiles():
