@@ -27,8 +27,9 @@ DROPOUT = 0.25
 CLASS_DROPOUT = 0.4
 WEIGHT_DECAY = 0.2
 INITIAL_WEIGHT = 0.5
-# A score is divided by (1 + the training count of its three labels) to one of these powers.
-PREDICATE_DISCOUNT = 0.25
+# The score of three labels that training showed is multiplied by this in predicate detection,
+PREDICATE_DISCOUNT = 0.65
+# and elsewhere divided by (1 + their count) to this power.
 DETECTION_DISCOUNT = 0.35
 FULL_RATE = 0.003
 FULL_SIZE = 24_000  # triples
@@ -59,7 +60,7 @@ class Schedule:
 class Member(Predictor):
     def __init__(self, rules: bool) -> None:
         super().__init__(
-            "common_sense" if rules else None, INITIAL_WEIGHT, loss="paraphrases" if rules else "supervision"
+            "expectations" if rules else None, INITIAL_WEIGHT, loss="paraphrases" if rules else "supervision"
         )
         # Without rules the network has the same shape, but is told nothing about kinds.
         self.register_buffer("kinds", kind_logits() * rules)
@@ -89,9 +90,11 @@ class Member(Predictor):
         self.noise = schedule.noise
         self._start_from_prior(sampler.pairs.predicates)
         quick = [self.network.output.bias, *(self.enhancer.parameters() if self.enhancer else ())]
+        # A large epsilon keeps what the labels say little about near the start that the rules gave it.
+        epsilon = 1e-3 if self.enhancer else 1e-8
         groups: list[dict[str, Any]] = [
             {"params": [p for p in self.parameters() if all(p is not q for q in quick)]},
-            {"params": quick, "lr": schedule.clause_rate, "weight_decay": 0},
+            {"params": quick, "lr": schedule.clause_rate, "weight_decay": 0, "eps": epsilon},
         ]
         weights = {"paraphrase_weight": schedule.paraphrase_weight} if self.enhancer else {}
         fol.fit(
@@ -109,7 +112,9 @@ class Member(Predictor):
     @torch.no_grad()
     def _start_from_prior(self, predicates: Tensor) -> None:
         """A flattened prior. Its level matters, as a clause moves the literal that is nearest to true."""
-        prior = 0.6 * (predicates.bincount(minlength=len(members("Rel"))) / 2 + 0.5).log()
+        # The rules have expectations of their own, and so lean less on the counts.
+        power = 0.3 if self.enhancer else 0.6
+        prior = power * (predicates.bincount(minlength=len(members("Rel"))) / 2 + 0.5).log()
         self.network.output.weight.zero_()
         self.network.output.bias[:-1] = prior - prior.max() + 3
 
@@ -130,8 +135,10 @@ class Best(CountingModel):
     def score(self, pairs: Pairs, rows: Tensor, related: bool) -> Tensor:
         batch = pairs.batch(rows)
         chances = torch.stack([member.probabilities(pairs, batch, related) for member in self.members])
-        discount = (PREDICATE_DISCOUNT if related else DETECTION_DISCOUNT) * self.favour_unseen
-        return chances.mean(dim=0) * (1 + self.counts[pairs.classes(rows)]).pow(-discount)
+        counts = self.counts[pairs.classes(rows)] * self.favour_unseen
+        discount = PREDICATE_DISCOUNT ** counts.sign() if related else (1 + counts) ** -DETECTION_DISCOUNT
+        scores: Tensor = chances.mean(dim=0) * discount
+        return scores
 
     def clause_weights(self) -> dict[str, float]:
         tables = [member.enhancer.weights for member in self.members if member.enhancer]
