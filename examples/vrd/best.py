@@ -58,10 +58,13 @@ class Schedule:
 
 
 class Member(Predictor):
-    def __init__(self, rules: bool) -> None:
-        super().__init__(
-            "expectations" if rules else None, INITIAL_WEIGHT, loss="paraphrases" if rules else "supervision"
-        )
+    def __init__(self, settings: Settings) -> None:
+        rules = settings.rules
+        # Expectations stand in for missing labels; with all the labels they add nothing.
+        expects = rules and settings.label_share < 1
+        clauses = "expectations" if expects else "common_sense" if rules else None
+        super().__init__(clauses, INITIAL_WEIGHT, loss="paraphrases" if rules else "supervision")
+        self.expects = expects
         # Without rules the network has the same shape, but is told nothing about kinds.
         self.register_buffer("kinds", kind_logits() * rules)
         self.subjects, self.objects = (fol.nn.Embedding(len(members("Class")), EMBEDDING) for _ in range(2))
@@ -91,7 +94,7 @@ class Member(Predictor):
         self._start_from_prior(sampler.pairs.predicates)
         quick = [self.network.output.bias, *(self.enhancer.parameters() if self.enhancer else ())]
         # A large epsilon keeps what the labels say little about near the start that the rules gave it.
-        epsilon = 1e-3 if self.enhancer else 1e-8
+        epsilon = 1e-3 if self.expects else 1e-8
         groups: list[dict[str, Any]] = [
             {"params": [p for p in self.parameters() if all(p is not q for q in quick)]},
             {"params": quick, "lr": schedule.clause_rate, "weight_decay": 0, "eps": epsilon},
@@ -113,7 +116,7 @@ class Member(Predictor):
     def _start_from_prior(self, predicates: Tensor) -> None:
         """A flattened prior. Its level matters, as a clause moves the literal that is nearest to true."""
         # The rules have expectations of their own, and so lean less on the counts.
-        power = 0.3 if self.enhancer else 0.6
+        power = 0.3 if self.expects else 0.6
         prior = power * (predicates.bincount(minlength=len(members("Rel"))) / 2 + 0.5).log()
         self.network.output.weight.zero_()
         self.network.output.bias[:-1] = prior - prior.max() + 3
@@ -122,7 +125,7 @@ class Member(Predictor):
 class Best(CountingModel):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.members = [Member(settings.rules) for _ in range(MEMBERS)]
+        self.members = [Member(settings) for _ in range(MEMBERS)]
         self.ensemble = nn.ModuleList(self.members)
 
     def learn(self, scenes: Sequence[Scene], progress: bool) -> None:
