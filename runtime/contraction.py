@@ -139,7 +139,7 @@ class _Square(torch.autograd.Function):
 def _power(factor: Tensor, p: float, in_log: bool) -> Tensor:
     if in_log:
         return (factor * p).exp()
-    if p == 2 and factor.numel() > costs.SMALL:
+    if p == 2 and factor.numel() > 2 * costs.SMALL:
         squares: Tensor = _Square.apply(factor)
         return squares
     return safe_power(factor, p) if 0 < p < 1 else power(factor, p)
