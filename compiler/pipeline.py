@@ -1,10 +1,9 @@
 """The pipeline, in order.
 
-checked axioms -> flatten, roll, batch                      once, in `prepare`
-               -> lower, with join                          for each combination of binding kinds
-               -> share, place                              in `resolve`
-                   -> tile with contract and fuse, merge, keep  in `finish`
-               -> emit
+1. `prepare`, once: flatten, roll, batch.
+2. Lowering, with join, for each combination of binding kinds.
+3. `resolve`: share, place.
+4. `finish`: tile (with contract and fuse), merge, keep. Each function is then emitted on first use.
 """
 
 from collections.abc import Mapping, Sequence
