@@ -95,7 +95,9 @@ def foreign_peer(
                 print(count, file=process.stdin, flush=True)
                 return float(next(answers))
 
-            loss, first_call = map(float, next(answers).split())
+            if not (answer := next(answers, "")):
+                raise SystemExit(f"the TensorFlow peer `{function}` failed; its error is above")
+            loss, first_call = map(float, answer.split())
             yield loss, first_call, timer
 
 

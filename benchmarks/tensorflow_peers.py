@@ -59,10 +59,11 @@ def enhancer(zc: Any, zr: Any, pairs: Any, r: Any, end: Any, c: Any) -> Problem:
     with TemporaryDirectory() as folder:
         (path := Path(folder, "knowledge")).write_text("\n".join(lines) + "\n")
         layer = relational_parser(path)
-    zc, zr = tf.Variable(zc), tf.Variable(zr)
+    zc, zr, pairs = tf.Variable(zc), tf.Variable(zr), pairs.astype("int32")
 
     def loss() -> Any:
-        return sum(tf.reduce_mean(tf.square(table)) for table in layer(zc, zr, pairs[0], pairs[1]))
+        tables = layer(tf.identity(zc), tf.identity(zr), pairs[0, :, None], pairs[1, :, None])
+        return sum(tf.reduce_mean(tf.square(table)) for table in tables)
 
     loss()
     return loss, [zc, zr, *layer.trainable_variables]
