@@ -100,7 +100,7 @@ def speed_table(outcomes: Sequence[Outcome]) -> list[list[str]]:
         [
             outcome.workload.title,
             *(milliseconds(outcome.seconds.get(name)) for name in contestants),
-            "" if outcome.gain is None else f"{outcome.gain:.1f}x",
+            "" if outcome.gain is None else f"{outcome.gain:.3g}x",
             f"{outcome.workload.target:g}x"
             + (" (missed)" if outcome.gain and outcome.gain < outcome.workload.target else ""),
             f"{outcome.over_hand:.2f}x",
@@ -126,6 +126,6 @@ def worst(outcomes: Sequence[Outcome]) -> str:
     gain, name = min((outcome.gain or float("inf"), outcome.workload.name) for outcome in outcomes)
     slowest = max(outcomes, key=lambda outcome: outcome.over_hand)
     return (
-        f"The worst gain is {gain:.1f}x (`{name}`), and the worst time over hand-written torch is "
+        f"The worst gain is {gain:.3g}x (`{name}`), and the worst time over hand-written torch is "
         f"{slowest.over_hand:.2f}x (`{slowest.workload.name}`)."
     )

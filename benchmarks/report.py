@@ -51,7 +51,7 @@ def write_plot(outcomes: Sequence[Outcome]) -> None:
     )
     axes.set(
         xscale="log",
-        xlim=(1, None),
+        xlim=(0.7 * min(1, *gains), None),
         xlabel="times faster than the best form of LTNtorch (for the enhancer, KENN2)",
     )
     axes.xaxis.set_major_formatter("{x:g}x")

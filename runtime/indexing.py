@@ -69,6 +69,12 @@ def contiguous(value: Value, wanted: bool = True) -> Value:
     return value.contiguous() if isinstance(value, Tensor) else map_value(Tensor.contiguous, value)
 
 
+def common_shape(values: Sequence[Tensor]) -> torch.Size:
+    """torch.broadcast_shapes imports SymPy, which takes a third of a second."""
+    shape: torch.Size = torch.broadcast_tensors(*values)[0].shape
+    return shape
+
+
 def ravel(indexes: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
     """Row-major positions; the indexes broadcast."""
     flat = indexes[0]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fol.runtime.indexing import ravel
+from fol.runtime.indexing import common_shape, ravel
 from fol.runtime.joins import passing
 from fol.runtime.keys import SPARSENESS, distinct, encode_both, first_rows, has_repeats
 from fol.runtime.markers import Tuples
@@ -46,7 +46,7 @@ class Relation:
 
     def find(self, keys: Sequence[Tensor]) -> Tensor:
         """The place of each tuple of the broadcast keys, or -1."""
-        shape = torch.broadcast_shapes(*(key.shape for key in keys))
+        shape = common_shape(keys)
         sizes = [extent + 2 for extent in self.extents]
         if prod(sizes) <= SPARSENESS * (prod(shape) + len(self)):
             flat = ravel(
@@ -64,7 +64,7 @@ def find(relation: Relation, *keys: Tensor) -> Tensor:
 
 def block(relation: Relation, *ranges: Tensor) -> Tensor:
     """Which combinations of the keys hold, where each is a run of rows along an axis of its own."""
-    shape = torch.broadcast_shapes(*(key.shape for key in ranges))
+    shape = common_shape(ranges)
     table = torch.zeros(shape, dtype=torch.bool, device=ranges[0].device)
     if table.numel():
         offsets = [column - key.reshape(-1)[0] for column, key in zip(relation.columns, ranges, strict=True)]

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fol.errors import BindingError, Span, did_you_mean
 from fol.runtime import costs
-from fol.runtime.indexing import Value, map_value, tensors
+from fol.runtime.indexing import Value, common_shape, map_value, tensors
 from fol.runtime.subjects import Subject, describe
 
 OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -127,7 +127,7 @@ def negative_distance(a: Value, b: Value, fallback: torch.dtype, subject: Subjec
 def _distances(a: Tensor, b: Tensor) -> Tensor:
     if a.shape[-1] == 1:
         return (a - b).squeeze(-1).abs()
-    shape = torch.broadcast_shapes(a.shape[:-1], b.shape[:-1])
+    shape = common_shape([a, b])[:-1]
     if prod(shape) > costs.SMALL and costs.readable(a):
         # Every row with every row is many times faster without the tensor of differences.
         spans = [[dim for dim, size in enumerate(side.shape[:-1]) if size > 1] for side in (a, b)]
