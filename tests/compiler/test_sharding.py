@@ -1,13 +1,11 @@
 """Two processes, each with a part of the rows, against one with all."""
 
-import sys
-
 import pytest
 import torch
-import torch.distributed as distributed
 from torch.nn.parallel import DistributedDataParallel
 
 import fol
+from tests.ranks import on_two_ranks
 
 SOURCE = """
 family C(_) = {a, b}
@@ -43,9 +41,8 @@ def outcome(rows, aggregator, space, wrap=lambda theory: theory, **options):
     return result.truths, net.weight.grad, net.bias.grad
 
 
-def worker(rank, store):
+def worker(rank, _):
     expected = [outcome(slice(None), aggregator, space) for _, aggregator, space in CASES]
-    distributed.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
     for (cut, aggregator, space), whole in zip(CASES, expected, strict=True):
         rows = slice(cut, None) if rank else slice(cut)
         actual = outcome(rows, aggregator, space, DistributedDataParallel, sharded=["Row"])
@@ -53,12 +50,10 @@ def worker(rank, store):
     for source in ("forall x, y in Row: P(x) -> P(y)", "forall x in Row: P(x) -> exists y in Row: P(y)"):
         with pytest.raises(fol.SourceError, match="`y` would need the rows of every rank"):
             fol.compile(source, sharded=["Row"])(P=torch.rand(2))
-    distributed.destroy_process_group()
 
 
-def test_uneven_and_empty_shards_give_the_sat_and_gradients_of_one_process(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    torch.multiprocessing.spawn(worker, (tmp_path / "store",), nprocs=2)
+def test_uneven_and_empty_shards_give_the_sat_and_gradients_of_one_process(tmp_path):
+    on_two_ranks(worker, tmp_path)
 
 
 def test_without_a_process_group_the_option_does_nothing():

@@ -1,8 +1,6 @@
 """Two gloo processes on loopback run every scenario once; the tests read what they leave."""
 
-import os
 import warnings
-from datetime import timedelta
 
 import pytest
 import torch
@@ -10,6 +8,7 @@ from torch import distributed, nn
 from torch.utils.data import DataLoader, DistributedSampler
 
 import fol
+from tests.ranks import on_two_ranks
 from tests.training.models import NoisyPoints, make_batch, make_theory
 
 SHARDS = {"uneven": [slice(3), slice(3, 20)], "empty": [slice(20), slice(0)]}
@@ -50,15 +49,6 @@ def shuffled(path, stop=None):
 
 def work(rank, folder):
     warnings.simplefilter("error")
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.set_num_threads(1)
-    distributed.init_process_group(
-        "gloo",
-        init_method=(folder / "store").as_uri(),
-        rank=rank,
-        world_size=2,
-        timeout=timedelta(seconds=120),
-    )
     found = {name: on_rows(rows[rank], sharded=["Sample"]) for name, rows in SHARDS.items()}
     found["loss"] = through_a_loss(slice(10 * rank, 10 * rank + 10))
     # Rank 1 gets a path that does not exist, as on a machine of its own.
@@ -67,13 +57,12 @@ def work(rank, folder):
     with pytest.raises(fol.CheckpointError, match="belongs to another run"):
         fol.fit(make_theory(width=5), make_batch(), steps=9, checkpoint=path)
     torch.save(found, folder / f"{rank}.pt")
-    distributed.destroy_process_group()
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    torch.multiprocessing.spawn(work, args=(folder,), nprocs=2)
+    on_two_ranks(work, folder)
     return folder
 
 
