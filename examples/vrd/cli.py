@@ -1,5 +1,6 @@
 """The command line: `python -m fol.examples.vrd train | predict | results | download`."""
 
+import gc
 import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -64,6 +65,7 @@ def _process_group() -> Iterator[int]:
     try:
         yield distributed.get_rank()
     finally:
+        gc.collect()  # a leftover wrapper would keep the group's threads running into Python's shutdown
         distributed.destroy_process_group()
 
 
