@@ -4,8 +4,6 @@ Four set-ups of one theory each change one thing, which splits the gain in time 
 Each has its own process, so that its peak memory is its own.
 """
 
-import resource
-import sys
 import time
 from argparse import ArgumentParser
 from collections.abc import Callable, Sequence
@@ -23,6 +21,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
+from benchmarks.measuring import peak_megabytes
 from fol.examples.vrd import experiment
 from fol.examples.vrd import ltn as recipe
 from fol.examples.vrd.generated import generate_dataset
@@ -157,8 +156,7 @@ class Timing:
 
 
 def _timing(seconds: float) -> Timing:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return Timing(seconds, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
+    return Timing(seconds, peak_megabytes())
 
 
 def _dataset(folder: Path | None) -> Dataset:

@@ -85,12 +85,9 @@ class Inputs:
                         return op(
                             inputs.axis_size, self.binding(name), position, self.subject(name), stable=True
                         )
-        advice = (
-            "variables with no declared domain range over `Thing`: pass Thing=data"
-            if domain == "Thing"
-            else None
-        )
-        raise missing(symbol, advice) if advice else missing(symbol)
+        if domain == "Thing":
+            raise missing(symbol, "variables with no declared domain range over `Thing`: pass Thing=data")
+        raise missing(symbol)
 
     def domains(self, name: str) -> dict[tuple[int, str], bool]:
         """The entries of `Usage.domains` whose sizes are known."""
