@@ -6,8 +6,13 @@ paired rows. Nodes compare by structure.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from functools import cache
+from operator import is_not
+from typing import Any, Literal, TypeVar
+
+_Node = TypeVar("_Node", bound="Expression")
 
 
 class Expression:
@@ -188,3 +193,46 @@ class Quantifier(Formula):
     guard: Formula | None
     body: Formula
     aggregator: AggregatorSpec | None = None
+
+
+@cache
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind))
+
+
+def children(node: Expression) -> list[Expression]:
+    """The direct subexpressions in field order, a quantifier's variables among them.
+
+    A node is any dataclass under `Expression`. A tuple in it holds only expressions, or none.
+    """
+    found = []
+    for name in _field_names(node.__class__):
+        value = getattr(node, name)
+        if isinstance(value, Expression):
+            found.append(value)
+        elif type(value) is tuple and value and isinstance(value[0], Expression):
+            found += value
+    return found
+
+
+def map_children(node: _Node, function: Callable[[Any], Expression]) -> _Node:
+    """The node with `function` of each of its `children` in that child's place; itself if none changes."""
+    values, changed = {}, False
+    for name in _field_names(node.__class__):
+        old = new = getattr(node, name)
+        if isinstance(old, Expression):
+            new = function(old)
+            changed = changed or new is not old
+        elif type(old) is tuple and old and isinstance(old[0], Expression):
+            new = tuple(map(function, old))
+            changed = changed or any(map(is_not, new, old))
+        values[name] = new
+    return type(node)(**values) if changed else node
+
+
+def descendants(node: Expression) -> Iterator[Expression]:
+    """The node and all below it, in pre-order, however deep."""
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(children(node))

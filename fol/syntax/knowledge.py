@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from fol.errors import Diagnostic, Span
 from fol.syntax import tree
-from fol.syntax.core import Expression, Formula, Variable
+from fol.syntax.core import Formula, Variable, children
 from fol.syntax.unparse import unparse_statements
 
 if TYPE_CHECKING:
     from fol.syntax.scope import Scope
+
+_Node = TypeVar("_Node")
 
 Role = Literal["domain", "predicate", "family", "relation", "function", "constant", "weight", "exponent"]
 
@@ -76,7 +78,10 @@ class KnowledgeBase:
 
     def __reduce__(self) -> tuple[Callable[..., KnowledgeBase], tuple[object, ...]]:
         # pickle and deepcopy recurse, but stop at what they have seen. So they get deep nodes first.
-        deep = _deepest_first([*self.statements, *(axiom.formula for axiom in self.axioms)])
+        deep = [
+            *_deepest_first((axiom.formula for axiom in self.axioms), children),
+            *_deepest_first(tree.expressions(self.statements), tree.children),
+        ]
         return _restore, (deep, *(getattr(self, field.name) for field in fields(self)))
 
 
@@ -84,14 +89,12 @@ def _restore(_deep_nodes: object, *values: Any) -> KnowledgeBase:
     return KnowledgeBase(*values)
 
 
-def _deepest_first(roots: Iterable[object]) -> list[object]:
+def _deepest_first(roots: Iterable[_Node], parts: Callable[[_Node], Iterable[_Node]]) -> list[_Node]:
     """The nodes at every tenth level below the roots."""
     level, depth, found = list(roots), 0, []
     while level:
         depth += 1
-        values = (getattr(node, name) for node in level for name in getattr(node, "__match_args__", ()))
-        parts = (part for value in values for part in (value if isinstance(value, tuple) else (value,)))
-        level = list({id(part): part for part in parts if isinstance(part, Expression | tree.Node)}.values())
+        level = list({id(part): part for node in level for part in parts(node)}.values())
         if depth % 10 == 0:
             found += level
     return found[::-1]

@@ -6,6 +6,7 @@ frozen only because frozen dataclasses are several times slower to build.
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -190,6 +191,17 @@ def children(node: Expression) -> tuple[Expression, ...]:
         case Index():
             return node.vector, node.position
     return ()
+
+
+def expressions(statements: Iterable[Statement]) -> Iterator[Expression]:
+    """The formulas and sets at the top of some statements."""
+    for statement in statements:
+        if isinstance(statement, Axiom):
+            if loop := statement.loop:
+                yield from filter(None, [*(binder.range for binder in loop.binders), loop.condition])
+            yield statement.formula
+        elif isinstance(statement, Declaration) and statement.value:
+            yield statement.value
 
 
 def free_names(node: Expression) -> set[str]:

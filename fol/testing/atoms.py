@@ -2,9 +2,8 @@
 
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -15,7 +14,7 @@ from fol.testing.watch import ONE, ZERO, Watch, crisp
 from fol.testing.world import Value, World, call_on_one_row, leaves, map_leaves, pick, unmarked
 
 Assignment = Mapping[str, core.Individual]
-Node = TypeVar("Node")
+Node = TypeVar("Node", bound=core.Expression)
 
 _OPERATORS = {
     "+": operator.add,
@@ -32,15 +31,9 @@ _OPERATORS = {
 
 def substitute(node: Node, assignment: Assignment) -> Node:
     """A term or an atom with individuals in the place of its variables."""
-    result: Any = node
     if isinstance(node, core.Variable):
-        result = assignment[node.name]
-    elif isinstance(node, tuple):
-        result = tuple(substitute(item, assignment) for item in node)
-    elif isinstance(node, core.Expression):
-        parts = {part.name: substitute(getattr(node, part.name), assignment) for part in fields(result)}
-        result = replace(result, **parts)
-    return result  # type: ignore[no-any-return]
+        return cast(Node, assignment[node.name])
+    return core.map_children(node, lambda child: substitute(child, assignment))
 
 
 class Atoms:
