@@ -25,10 +25,9 @@ from fol.files import atomic_write
 from fol.runtime.boosts import at_least_zero
 from fol.runtime.markers import Logits
 from fol.runtime.subjects import describe
-from fol.syntax import KnowledgeBase
+from fol.syntax import KnowledgeBase, declarations, quote, show
 from fol.syntax.knowledge import Axiom, Statement
 from fol.syntax.limits import deep_recursion
-from fol.syntax.printer import declarations, quote, show
 
 
 class Weights(Tabular, dict[str, float]):

@@ -19,11 +19,10 @@ from fol.compiler.tables import Tabular
 from fol.compiler.templates import Choice, parts
 from fol.compiler.usage import Usage
 from fol.runtime.aggregators import Least
-from fol.syntax import KnowledgeBase, core
+from fol.syntax import KnowledgeBase, core, show
 from fol.syntax.core import Formula, Quantifier, Variable
 from fol.syntax.knowledge import Symbol
 from fol.syntax.limits import deep_recursion
-from fol.syntax.printer import show
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from typing import Any
 from fol.errors import Error, LimitError, OptionError, SourceError, did_you_mean, printable
 from fol.files import atomic_write
 from fol.syntax import KnowledgeBase, load
-from fol.syntax.formatter import format_source
+from fol.syntax.parsing.sources import Reader
+from fol.syntax.printing.formatter import format_source
 from fol.syntax.report import Report, counted
-from fol.syntax.sources import Reader
 
 SUCCESS, FINDINGS, WRONG_USE = range(3)
 

@@ -10,8 +10,9 @@ from pygments.lexer import Lexer
 
 from fol.errors import Source
 from fol.syntax.limits import Refusal
-from fol.syntax.scope import BUILT_IN
-from fol.syntax.tokens import ANNOTATIONS, BINARY, DECLARING, END, UNKNOWN, Scanner, Token
+from fol.syntax.names import BUILT_IN
+from fol.syntax.parsing.scanner import Scanner
+from fol.syntax.parsing.tokens import ANNOTATIONS, BINARY, DECLARING, END, UNKNOWN, Token
 
 Piece = tuple[int, Any, str]  # a position, a Pygments token type, and text
 

@@ -205,8 +205,9 @@ def children(node: Expression) -> list[Expression]:
 
     A node is any dataclass under `Expression`. A tuple in it holds only expressions, or none.
     """
+    kind: type = type(node)
     found = []
-    for name in _field_names(node.__class__):
+    for name in _field_names(kind):
         value = getattr(node, name)
         if isinstance(value, Expression):
             found.append(value)
@@ -217,8 +218,9 @@ def children(node: Expression) -> list[Expression]:
 
 def map_children(node: _Node, function: Callable[[Any], Expression]) -> _Node:
     """The node with `function` of each of its `children` in that child's place; itself if none changes."""
+    kind: type = type(node)
     values, changed = {}, False
-    for name in _field_names(node.__class__):
+    for name in _field_names(kind):
         old = new = getattr(node, name)
         if isinstance(old, Expression):
             new = function(old)

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, TypeVar
 
 from fol.errors import Diagnostic, Span
 from fol.syntax import tree
-from fol.syntax.core import Formula, Variable, children
-from fol.syntax.unparse import unparse_statements
-
-if TYPE_CHECKING:
-    from fol.syntax.scope import Scope
+from fol.syntax.core import Expression, Formula, Individual, Variable, children
 
 _Node = TypeVar("_Node")
 
 Role = Literal["domain", "predicate", "family", "relation", "function", "constant", "weight", "exponent"]
+Element = str | tuple[str, ...]  # of a set
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +57,25 @@ class Query:
     span: Span
 
 
+@dataclass
+class Namespace:
+    """What each name means. Names share one space, but a domain may have a member's name."""
+
+    symbols: dict[str, Symbol] = field(default_factory=dict)
+    members: dict[str, Individual] = field(default_factory=dict)  # labels and named individuals
+    sets: dict[str, tuple[Element, ...]] = field(default_factory=dict)
+    definitions: dict[str, tree.Declaration] = field(default_factory=dict)
+    declared: dict[str, Span] = field(default_factory=dict)
+    used: set[str] = field(default_factory=set)  # by an axiom
+    faulty: set[str] = field(default_factory=set)  # already reported, so that their uses stay quiet
+    written: frozenset[str] = frozenset()  # every name in the sources
+    # Names that an expansion can bring under a quantifier, where no variable may hide them.
+    reserved: set[str] = field(default_factory=set)
+
+    def is_family(self, name: str) -> bool:
+        return name in self.symbols and self.symbols[name].role == "family"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class KnowledgeBase:
     """What `fol.parse` and `fol.load` give. `str` of it is source that means the same."""
@@ -67,22 +83,23 @@ class KnowledgeBase:
     symbols: Mapping[str, Symbol]
     axioms: tuple[Axiom, ...]  # in source order
     warnings: tuple[Diagnostic, ...]
-    statements: tuple[tree.Axiom | tree.Declaration, ...] = ()  # includes and Python's sets written in
-    scope: Scope | None = None  # for queries
+    statements: tuple[tree.Assertion | tree.Declaration, ...] = ()  # includes and Python's sets written in
+    namespace: Namespace | None = None  # for queries
 
     def __str__(self) -> str:
-        return unparse_statements(self.statements)
+        return "".join(f"{statement}\n" for statement in self.statements)
 
     def __repr__(self) -> str:
         return f"<KnowledgeBase: {len(self.axioms)} axioms, {len(self.symbols)} symbols>"
 
     def __reduce__(self) -> tuple[Callable[..., KnowledgeBase], tuple[object, ...]]:
         # pickle and deepcopy recurse, but stop at what they have seen. So they get deep nodes first.
+        formulas: list[Expression] = [axiom.formula for axiom in self.axioms]
         deep = [
-            *_deepest_first((axiom.formula for axiom in self.axioms), children),
+            *_deepest_first(formulas, children),
             *_deepest_first(tree.expressions(self.statements), tree.children),
         ]
-        return _restore, (deep, *(getattr(self, field.name) for field in fields(self)))
+        return _restore, (deep, *(getattr(self, each.name) for each in fields(self)))
 
 
 def _restore(_deep_nodes: object, *values: Any) -> KnowledgeBase:

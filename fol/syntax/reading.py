@@ -1,17 +1,20 @@
-"""The ways in: from text or a file to a knowledge base, a query or a formula's tree."""
+"""The ways in: from text or a file to a knowledge base, a query, a formula's tree or an aggregator."""
 
 import os
 import re
 from collections.abc import Callable
 from pathlib import Path
 
-from fol.errors import Diagnostic, Source, SourceError, Span
+from fol.errors import Diagnostic, OptionError, Source, SourceError, Span
 from fol.syntax import tree
-from fol.syntax.checker import check, check_query
+from fol.syntax.checking.aggregators import CHOICES, read_aggregator
+from fol.syntax.checking.checker import check, check_query
+from fol.syntax.core import AggregatorSpec
 from fol.syntax.knowledge import KnowledgeBase, Query
 from fol.syntax.limits import deep_recursion, paused_collector
+from fol.syntax.parsing.parser import Parser
+from fol.syntax.parsing.sources import Reader, Sets
 from fol.syntax.report import Report
-from fol.syntax.sources import Reader, Sets
 
 _FILE_NAME = re.compile(r"[^\n#(]{0,1000}\.fol")
 
@@ -37,11 +40,11 @@ def load(path: str | os.PathLike[str], sets: Sets | None = None) -> KnowledgeBas
     return _read(lambda reader: reader.file_statements(Path(path)), sets)
 
 
-def parse_formula(text: str) -> tree.Expression:
+def parse_formula(text: str) -> tree.Phrase:
     """The syntax tree of one formula, with no check of what its names mean."""
     with Report() as report:
         reader = Reader(report)
-        formula: tree.Expression = reader.parser.only("formula", reader.from_text("<formula>", text))
+        formula: tree.Phrase = reader.parser.only("formula", reader.from_text("<formula>", text))
     return formula
 
 
@@ -54,8 +57,24 @@ def parse_query(knowledge: KnowledgeBase, text: str) -> Query:
         return check_query(knowledge, node, reader.parser.scanner.names, report)
 
 
+def parse_aggregator(text: str) -> AggregatorSpec:
+    """An option such as `"pmean(2)"`. The exponent is a string if the text has a name in its place."""
+    cause = ""
+    try:
+        with Report() as report:
+            node = (
+                Parser(report).only("aggregator", Source("<option>", text)) if isinstance(text, str) else None
+            )
+            aggregator = read_aggregator(node, report) if node else None
+        if aggregator:
+            return aggregator
+    except SourceError as error:
+        cause = f" ({error.diagnostics[0].message})"
+    raise OptionError(f"{text!r} is not an aggregator{cause}; {CHOICES}")
+
+
 def _read(
-    statements_of: Callable[[Reader], list[tree.Axiom | tree.Declaration]], sets: Sets | None
+    statements_of: Callable[[Reader], list[tree.Assertion | tree.Declaration]], sets: Sets | None
 ) -> KnowledgeBase:
     with deep_recursion(), paused_collector(), Report() as report:
         reader = Reader(report)

@@ -1,15 +1,15 @@
 """Tools for testing theories, operators and the compiler itself. Needs hypothesis."""
 
 from fol.testing.agreement import assert_agrees, gradients, learnables
-from fol.testing.binding_strategies import bindings
-from fol.testing.enhancement import enhance
 from fol.testing.equivalence import Counterexample, find_counterexample
-from fol.testing.groundings import Wave
-from fol.testing.interpreter import Answer, Reference, evaluate, query
 from fol.testing.laws import check_laws
-from fol.testing.problem_strategies import IMPLICATIONS, LOGICS, Problem, options, problems
-from fol.testing.sources import AGGREGATORS, formulas, knowledge_bases, queries, rule_bases
-from fol.testing.vocabulary import declare
+from fol.testing.reference.enhancement import enhance
+from fol.testing.reference.interpreter import Answer, Reference, evaluate, query
+from fol.testing.strategies.bindings import bindings
+from fol.testing.strategies.groundings import Wave
+from fol.testing.strategies.problems import IMPLICATIONS, LOGICS, Problem, options, problems
+from fol.testing.strategies.sources import AGGREGATORS, formulas, knowledge_bases, queries, rule_bases
+from fol.testing.strategies.vocabulary import declare
 
 __all__ = [
     "AGGREGATORS",

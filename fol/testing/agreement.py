@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fol.testing.interpreter import Answer, Reference
-from fol.testing.world import leaves, unmarked
+from fol.testing.reference.interpreter import Answer, Reference
+from fol.testing.reference.world import leaves, unmarked
 
 
 def learnables(bindings: Mapping[str, Any]) -> dict[str, Tensor]:

@@ -8,9 +8,9 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.errors import NoSuchExample
 
-from fol.testing.binding_strategies import bindings
-from fol.testing.interpreter import evaluate
-from fol.testing.problem_strategies import parse_quietly
+from fol.testing.reference.interpreter import evaluate
+from fol.testing.strategies.bindings import bindings
+from fol.testing.strategies.problems import parse_quietly
 
 _TRUTHS = st.sampled_from([0.0, 1.0, 0.5, 0.25, 0.75, 0.125, 0.875])
 

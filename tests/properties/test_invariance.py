@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import fol
 from fol import testing
 from fol.testing import assert_agrees, problems
-from fol.testing.problem_strategies import parse_quietly
+from fol.testing.strategies.problems import parse_quietly
 from tests.properties.harness import examples, reference_of, run
 
 

@@ -5,8 +5,7 @@ import pytest
 
 import fol
 from fol.errors import OptionError
-from fol.syntax import core, parse_aggregator, parse_query
-from fol.syntax.printer import declarations, show
+from fol.syntax import core, declarations, parse_aggregator, parse_query, show
 
 PRELUDE = """
 domain Box

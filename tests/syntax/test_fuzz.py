@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 import fol
 from fol.errors import Source
-from fol.syntax.formatter import format_source
-from fol.syntax.printer import declarations, show
+from fol.syntax import declarations, show
+from fol.syntax.printing.formatter import format_source
 
 PRELUDE = """domain D = {a, b}
 family F(D) = {A, B}

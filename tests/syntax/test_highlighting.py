@@ -6,7 +6,7 @@ from pygments.token import Comment, Error, Keyword, Name, Operator
 
 from fol.grammar import LARK, TEXTMATE
 from fol.highlight import FolLexer
-from fol.syntax.scope import BUILT_IN
+from fol.syntax.names import BUILT_IN
 
 TERMINALS = re.findall(r'^[A-Z_]+(?:\.\d)?: (".*)', LARK.read_text(encoding="utf-8"), re.MULTILINE)
 SPELLINGS = [spelling for line in TERMINALS for spelling in re.findall(r'"([^"]+)"', line)]

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import fol
+from fol.syntax import show
 from fol.syntax.limits import deep_recursion
-from fol.syntax.printer import show
 
 CAPPED = """
 import resource, sys

@@ -1,5 +1,6 @@
 import logging
 import os
+import re
 from pathlib import Path
 
 import lark
@@ -8,8 +9,9 @@ import pytest
 import fol
 from fol import parse_formula
 from fol.grammar import LARK
-from fol.syntax.builder import lark_parser
-from fol.syntax.printer import quote
+from fol.syntax import quote
+from fol.syntax.parsing.builder import lark_parser
+from fol.syntax.parsing.scanner import classify, terminals
 
 
 def test_the_grammar_has_no_conflicts(caplog):
@@ -152,3 +154,11 @@ def test_folio():
             assert parse_formula(str(formula)) == formula
             parsed += 1
     assert parsed >= 1630
+
+
+def test_quoting_agrees_with_the_grammar():
+    words = {word for pattern in terminals().values() for word in re.findall("[a-z]+", pattern)}
+    assert {"forall", "xor", "domain"} < words
+    characters = [chr(code) for code in range(0x3000) if chr(code) != "`"]
+    for name in [*words, *characters, *(f"a{character}" for character in characters)]:
+        assert (quote(name) == name) == (classify(name) == ("NAME", name)), name

@@ -1,0 +1,1 @@
+"""From text to syntax trees: tokens, the grammar, includes, and the wording of syntax errors."""

@@ -1,0 +1,1 @@
+"""Back to text: checked formulas as source, and the formatter."""

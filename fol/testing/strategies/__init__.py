@@ -1,0 +1,1 @@
+"""Hypothesis strategies for sources, bindings and options."""
