@@ -3,13 +3,17 @@
 The stages are `parsing`, `checking` and `printing`. `reading` runs them, and the other modules are shared.
 """
 
+from fol.syntax.checking.checker import require_positive_weight
 from fol.syntax.knowledge import KnowledgeBase
 from fol.syntax.names import quote
+from fol.syntax.parsing.sources import Sets
 from fol.syntax.printing.printer import declarations, show
-from fol.syntax.reading import load, parse, parse_aggregator, parse_formula, parse_query
+from fol.syntax.reading import SourceLike, load, parse, parse_aggregator, parse_formula, parse_query, read
 
 __all__ = [
     "KnowledgeBase",
+    "Sets",
+    "SourceLike",
     "declarations",
     "load",
     "parse",
@@ -17,5 +21,7 @@ __all__ = [
     "parse_formula",
     "parse_query",
     "quote",
+    "read",
+    "require_positive_weight",
     "show",
 ]

@@ -16,6 +16,8 @@ from fol.syntax.parsing.parser import Parser
 from fol.syntax.parsing.sources import Reader, Sets
 from fol.syntax.report import Report
 
+SourceLike = KnowledgeBase | str | os.PathLike[str]
+
 _FILE_NAME = re.compile(r"[^\n#(]{0,1000}\.fol")
 
 
@@ -38,6 +40,22 @@ def parse(text: str, sets: Sets | None = None) -> KnowledgeBase:
 def load(path: str | os.PathLike[str], sets: Sets | None = None) -> KnowledgeBase:
     """Check a .fol file and all that it includes, as `parse` checks text."""
     return _read(lambda reader: reader.file_statements(Path(path)), sets)
+
+
+def read(source: SourceLike, sets: Sets | None = None) -> KnowledgeBase:
+    """A source in any of its forms: a string is text, and a path is a file."""
+    if isinstance(source, str):
+        return parse(source, sets)
+    if isinstance(source, os.PathLike):
+        return load(source, sets)
+    if not isinstance(source, KnowledgeBase):
+        raise TypeError(f"expected source text, a Path or a KnowledgeBase, got {type(source).__name__}")
+    if sets is not None:
+        raise OptionError(
+            "sets= cannot change a KnowledgeBase, which is already checked; "
+            "pass the sets to fol.parse or fol.load, or give the text or the Path here"
+        )
+    return source
 
 
 def parse_formula(text: str) -> tree.Phrase:

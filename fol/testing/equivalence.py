@@ -8,9 +8,9 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.errors import NoSuchExample
 
+from fol.syntax import Sets, parse
 from fol.testing.reference.interpreter import evaluate
 from fol.testing.strategies.bindings import bindings
-from fol.testing.strategies.problems import parse_quietly
 
 _TRUTHS = st.sampled_from([0.0, 1.0, 0.5, 0.25, 0.75, 0.125, 0.875])
 
@@ -27,14 +27,20 @@ class Counterexample:
 
 
 def find_counterexample(
-    left: str, right: str, declarations: str = "", *, attempts: int = 300, **options: Any
+    left: str,
+    right: str,
+    declarations: str = "",
+    *,
+    sets: Sets | None = None,
+    attempts: int = 300,
+    **options: Any,
 ) -> Counterexample | None:
     """Bindings that give two closed formulas different truths, shrunk to few individuals and round truths.
 
     None means that `attempts` worlds of up to three individuals a domain showed no difference, which is no
     proof. The options are those of `evaluate`. The same call gives the same answer.
     """
-    knowledge = parse_quietly(f"{declarations}\n({left}\n)\n({right}\n)\n")
+    knowledge = parse(f"{declarations}\n({left}\n)\n({right}\n)\n", sets)
 
     def compare(bound: dict[str, Any]) -> Counterexample | None:
         reference = evaluate(knowledge, bound, **options)

@@ -6,8 +6,10 @@ from collections import Counter
 import pytest
 import torch
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import fol
+from fol import testing
 from fol.testing import enhance, evaluate, gradients, learnables, problems, query
 from tests.properties.harness import examples
 
@@ -116,3 +118,34 @@ def test_most_generated_problems_put_gradients_to_the_test():
     count()
     assert seen["stable"] > 0.8 * seen["all"]
     assert seen["tested"] > 0.5 * seen["all"]
+
+
+def test_weights_that_are_all_zero_give_no_sat_but_an_idle_enhancer():
+    source, bound = "@weight(0) forall x: P(x)", {"P": table([0.2, 0.7])}
+    with pytest.raises(fol.SourceError, match="every axiom has weight 0"):
+        evaluate(source, bound)
+    with pytest.raises(fol.SourceError, match="every axiom has weight 0"):
+        query(source, "x: P(x)", bound)
+    with pytest.raises(fol.BindingError, match="every axiom has the weight 0"):
+        evaluate("@weight(w) forall x: P(x)", {**bound, "w": 0})
+    assert enhance(source, bound)["P"].tolist() == [0.2, 0.7]
+
+
+SETS, OVER_SETS = {"S": ["A", "B"]}, "for q in S: forall x: q(x)"
+
+
+def test_the_reference_takes_sets():
+    bound = {"A": table([0.25]), "B": table([0.5])}
+    assert evaluate(OVER_SETS, bound, sets=SETS).truths.tolist() == pytest.approx([0.25, 0.5])
+    assert query(OVER_SETS, "x: S(x)", bound, sets=SETS).truths.tolist() == pytest.approx([0.625])
+    assert enhance(OVER_SETS, bound, sets=SETS)["A"].tolist() == [0.75]
+    assert testing.find_counterexample("S", "A | B", sets=SETS, attempts=20) is None
+    assert testing.find_counterexample("S", "A", sets=SETS)
+    with pytest.raises(fol.Error, match="already checked"):
+        evaluate(fol.parse(OVER_SETS, SETS), bound, sets=SETS)
+
+
+@examples(5)
+@given(testing.bindings(OVER_SETS, sets=SETS), problems(st.just(OVER_SETS), sets=SETS))
+def test_the_strategies_take_sets(bound, problem):
+    assert bound.keys() == problem.bindings.keys() == problem.knowledge.symbols.keys() == {"A", "B", "Thing"}

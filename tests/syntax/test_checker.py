@@ -5,7 +5,7 @@ import pytest
 
 import fol
 from fol.errors import OptionError
-from fol.syntax import core, declarations, parse_aggregator, parse_query, show
+from fol.syntax import core, declarations, parse_aggregator, parse_query, require_positive_weight, show
 
 PRELUDE = """
 domain Box
@@ -260,3 +260,11 @@ def test_aggregator_options(text, expected):
 def test_a_wrong_aggregator_option_lists_the_right_ones(text):
     with pytest.raises(OptionError, match=r"pmean\(p\).*prob_sum"):
         parse_aggregator(text)
+
+
+def test_weights_that_are_all_zero_are_read_but_give_no_sat():
+    knowledge = fol.parse("@weight(0) P\n@weight(0.0) Q")
+    assert [axiom.statement.weight for axiom in knowledge.axioms] == [0, 0]
+    assert not knowledge.warnings
+    with pytest.raises(fol.SourceError, match=r"every axiom has weight 0\n.*:1:1(.|\n)*a positive weight"):
+        require_positive_weight(knowledge)

@@ -6,6 +6,7 @@ import pytest
 import fol
 from fol.errors import OptionError
 from fol.files import atomic_write
+from fol.syntax import read
 
 
 def write(folder, **texts):
@@ -124,3 +125,14 @@ def test_a_write_keeps_permissions_and_links(tmp_path):
     assert link.is_symlink()
     assert (target.read_text(), stat.S_IMODE(target.stat().st_mode)) == ("new", 0o640)
     assert new.stat().st_mode == ordinary.stat().st_mode
+
+
+def test_read_takes_a_source_in_any_form(tmp_path):
+    text, sets = "for P in S: P", {"S": ["A", "B"]}
+    knowledge = fol.parse(text, sets)
+    assert str(read(text, sets)) == str(read(write(tmp_path, a=text), sets)) == str(knowledge)
+    assert read(knowledge) is knowledge
+    with pytest.raises(OptionError, match=r"already checked.*fol\.parse"):
+        read(knowledge, sets)
+    with pytest.raises(TypeError, match="got bytes"):
+        read(b"A")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fol.errors import Span
+from fol.errors import Diagnostic, SourceError, Span
 from fol.syntax import core, tree
 from fol.syntax.checking.aggregators import parameter_value
 from fol.syntax.checking.atoms import MISTAKE
@@ -49,6 +49,16 @@ def check_query(
     return _Checker(namespace, report).query(node)
 
 
+def require_positive_weight(knowledge: KnowledgeBase) -> None:
+    """For whatever computes `sat`. It is no part of `check`, since an enhancer's weights may all be 0."""
+    if knowledge.axioms and all(axiom.statement.weight == 0 for axiom in knowledge.axioms):
+        nodes = [node for node in knowledge.statements if isinstance(node, tree.Assertion)]
+        span = next(a.span for node in nodes for a in node.annotations if a.name == "@weight")
+        raise SourceError(
+            [Diagnostic("every axiom has weight 0", span, "give at least one a positive weight")]
+        )
+
+
 class _Checker:
     def __init__(self, namespace: Namespace, report: Report) -> None:
         self.namespace = namespace
@@ -69,9 +79,6 @@ class _Checker:
             statement = self._statement(node, node.name.text if node.name else f"#{number}")
             if self._claim(statement.name, (node.name or node).span) or not node.loop:
                 axioms += self._expand(node, statement, combinations)
-        if axioms and not self.report.failed and all(axiom.statement.weight == 0 for axiom in axioms):
-            span = next(a.span for node in nodes for a in node.annotations if a.name == "@weight")
-            self.report.error("every axiom has weight 0", span, "give at least one a positive weight")
         return tuple(axioms)
 
     def unused_definitions(self) -> None:

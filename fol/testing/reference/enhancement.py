@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from fol.syntax import core
-from fol.syntax.knowledge import KnowledgeBase
+from fol.syntax import Sets, SourceLike, core, read
 from fol.testing.reference.atoms import Assignment, substitute
-from fol.testing.reference.interpreter import Interpreter, as_knowledge
+from fol.testing.reference.interpreter import Interpreter
 from fol.testing.reference.watch import ONE
 from fol.testing.reference.world import World, pick, unmarked
 
@@ -25,10 +24,10 @@ Clauses = list[list[Literal]]  # no clause is true, and an empty clause is false
 
 
 def enhance(
-    source: KnowledgeBase | str, bindings: Mapping[str, Any], initial_weight: float = 0.5
+    source: SourceLike, bindings: Mapping[str, Any], initial_weight: float = 0.5, *, sets: Sets | None = None
 ) -> dict[str, Tensor]:
     """What a new `fol.Enhancer` must give for these tables of logits, in float64."""
-    knowledge = as_knowledge(source)
+    knowledge = read(source, sets)
     world = World(knowledge.symbols, [axiom.formula for axiom in knowledge.axioms], bindings)
     interpreter = Interpreter(world)
     inputs = {

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from fol import syntax
-from fol.syntax import core
-from fol.syntax.knowledge import Axiom, KnowledgeBase
+from fol.errors import BindingError
+from fol.syntax import Sets, SourceLike, core
+from fol.syntax.knowledge import Axiom
 from fol.testing.reference.aggregation import Aggregation, read_aggregator
 from fol.testing.reference.atoms import Assignment, AtomEvaluator, substitute
 from fol.testing.reference.connectives import Connectives
@@ -44,12 +45,15 @@ class Answer:
     smooth: bool
 
 
-def evaluate(source: KnowledgeBase | str, bindings: Mapping[str, Any], **options: Any) -> Reference:
+def evaluate(
+    source: SourceLike, bindings: Mapping[str, Any], *, sets: Sets | None = None, **options: Any
+) -> Reference:
     """Evaluate a knowledge base as a theory in `eval()` mode does, so `@sample` has no effect.
 
     The options are `Interpreter`'s.
     """
-    knowledge = as_knowledge(source)
+    knowledge = syntax.read(source, sets)
+    syntax.require_positive_weight(knowledge)
     world = World(knowledge.symbols, [axiom.formula for axiom in knowledge.axioms], bindings)
     interpreter = Interpreter(world, **options)
     truths = [interpreter.truth(axiom.formula, {}) for axiom in knowledge.axioms]
@@ -58,19 +62,18 @@ def evaluate(source: KnowledgeBase | str, bindings: Mapping[str, Any], **options
     return Reference(sat.clone(), _stack(truths), names, interpreter.watch.stable, interpreter.watch.smooth)
 
 
-def query(source: KnowledgeBase | str, text: str, bindings: Mapping[str, Any], **options: Any) -> Answer:
+def query(
+    source: SourceLike, text: str, bindings: Mapping[str, Any], *, sets: Sets | None = None, **options: Any
+) -> Answer:
     """Evaluate what `Theory.query` takes."""
-    knowledge = as_knowledge(source)
+    knowledge = syntax.read(source, sets)
+    syntax.require_positive_weight(knowledge)
     asked = syntax.parse_query(knowledge, text)
     world = World(asked.symbols, [asked.formula, *(axiom.formula for axiom in knowledge.axioms)], bindings)
     interpreter = Interpreter(world, **options)
     truths = [interpreter.truth(asked.formula, each) for each in interpreter.instances(asked.head, None, {})]
     shape = [len(interpreter.rows(variable)) for variable in asked.head]
     return Answer(_stack(truths).reshape(shape), interpreter.watch.stable, interpreter.watch.smooth)
-
-
-def as_knowledge(source: KnowledgeBase | str) -> KnowledgeBase:
-    return syntax.parse(source) if isinstance(source, str) else source
 
 
 def _stack(truths: list[Tensor]) -> Tensor:
@@ -173,4 +176,8 @@ class Interpreter:
             if whole > 0:
                 kept.append(truth)
                 weights.append(whole if statement.each else whole / counts[statement])
+        if axioms and not kept:
+            raise BindingError(
+                "every axiom has the weight 0, so there is nothing to satisfy", axioms[0].statement.span
+            )
         return self._aggregate(self._sat, kept, weights) if kept else ONE

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from torch import Tensor
 
 import fol
+from fol.syntax import Sets, SourceLike, read
 from fol.syntax.knowledge import KnowledgeBase, Symbol
-from fol.testing.reference.interpreter import as_knowledge
 from fol.testing.reference.usage import signatures
 from fol.testing.reference.world import World
 from fol.testing.strategies.groundings import Wave
@@ -34,16 +34,15 @@ def vectors(seed: int, *rows: int) -> Tensor:
     return ((uniform(seed, *rows, WIDTH) * 48 - 24).round() / 16).requires_grad_()
 
 
-@st.composite
 def bindings(
-    draw: st.DrawFn,
-    source: KnowledgeBase | str,
+    source: SourceLike,
     given: Mapping[str, Any] | None = None,
     *,
+    sets: Sets | None = None,
     sizes: st.SearchStrategy[int] = SIZES,
     forms: tuple[Form, ...] = FORMS,
     truths: st.SearchStrategy[float] | None = None,
-) -> dict[str, Any]:
+) -> st.SearchStrategy[dict[str, Any]]:
     """Float64 bindings for all the symbols of a knowledge base that are not `given`.
 
     Individuals, constants and the values of functions are vectors of two components, so a symbol that
@@ -51,8 +50,19 @@ def bindings(
     `forms` are those of predicates and families. `truths`, if given, fills their tables; those then have no
     gradient.
     """
-    knowledge = as_knowledge(source)
-    bound = {name: value for name, value in (given or {}).items() if name in knowledge.symbols}
+    return _bindings(read(source, sets), given or {}, sizes, forms, truths)
+
+
+@st.composite
+def _bindings(
+    draw: st.DrawFn,
+    knowledge: KnowledgeBase,
+    given: Mapping[str, Any],
+    sizes: st.SearchStrategy[int],
+    forms: tuple[Form, ...],
+    truths: st.SearchStrategy[float] | None,
+) -> dict[str, Any]:
+    bound = {name: value for name, value in given.items() if name in knowledge.symbols}
     # Unless it is bound, `~=` keeps its built-in meaning.
     built_in = {"~="} if "callable" not in forms or draw(st.sampled_from([True, True, False])) else set()
     drawer = _Drawer(draw, knowledge, bound, forms, truths)

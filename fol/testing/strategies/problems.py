@@ -1,7 +1,7 @@
 """Strategies for whole problems: a source, its bindings and the options to compile it with."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -30,10 +30,11 @@ class Problem:
     source: str
     bindings: dict[str, Any]
     options: dict[str, Any]
+    sets: syntax.Sets | None = None
 
     @property
     def knowledge(self) -> KnowledgeBase:
-        return parse_quietly(self.source)
+        return parse_quietly(self.source) if self.sets is None else syntax.parse(self.source, self.sets)
 
 
 @st.composite
@@ -56,9 +57,12 @@ def problems(
     /,
     sources: st.SearchStrategy[str] | None = None,
     settings: st.SearchStrategy[dict[str, Any]] | None = None,
+    *,
+    sets: syntax.Sets | None = None,
     **binding_options: Any,
 ) -> Problem:
     """A source over the generated vocabulary, with `bindings(..., **binding_options)` and options."""
     chosen = draw(options() if settings is None else settings)
     source = draw(knowledge_bases() if sources is None else sources)
-    return Problem(source, draw(bindings(parse_quietly(source), draw(data()), **binding_options)), chosen)
+    unbound = Problem(source, {}, chosen, sets)
+    return replace(unbound, bindings=draw(bindings(unbound.knowledge, draw(data()), **binding_options)))
