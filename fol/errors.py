@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Literal
-from unicodedata import category, east_asian_width
 
 _SHOWN_BEFORE = 80  # characters of a long line, on each side of the place
 _SHOWN_AFTER = 120
@@ -22,13 +21,6 @@ def printable(text: str) -> str:
 def _abridged(text: str) -> str:
     """A message quotes names, and those can be of any length."""
     return printable(text if len(text) <= 600 else f"{text[:300]}...{text[-300:]}")
-
-
-def _width(text: str) -> int:
-    """In the cells of a terminal."""
-    return sum(
-        0 if category(c) in ("Mn", "Me") else 2 if east_asian_width(c) in ("W", "F") else 1 for c in text
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,17 +54,19 @@ class Span:
 
     def excerpt(self) -> str:
         """The place, its line, and carets under the span."""
+        from rich.cells import cell_len  # here, so that checking a correct file does not wait for it
+
         text, hidden = self.source.text, max(0, self.column - 1 - _SHOWN_BEFORE)
         before = ("..." if hidden else "") + printable(
             text[self.start - self.column + 1 + hidden : self.start]
         )
         rest = text[self.start : self.start + _SHOWN_AFTER + 1].partition("\n")[0]
         after = printable(rest[:_SHOWN_AFTER]) + ("..." if len(rest) > _SHOWN_AFTER else "")
-        carets = "^" * max(1, _width(printable(rest[: min(self.end - self.start, _SHOWN_AFTER)])))
+        carets = "^" * max(1, cell_len(printable(rest[: min(self.end - self.start, _SHOWN_AFTER)])))
         gutter = " " * len(str(self.line))
         return (
             f"{gutter}--> {self}\n{gutter} |\n"
-            f"{self.line} | {before}{after}\n{gutter} | {' ' * _width(before)}{carets}"
+            f"{self.line} | {before}{after}\n{gutter} | {' ' * cell_len(before)}{carets}"
         )
 
 
@@ -125,4 +119,4 @@ class OptionError(Error, ValueError):
 
 def did_you_mean(name: str, known: Iterable[str]) -> str | None:
     near = get_close_matches(name, list(known), n=1)
-    return f"did you mean `{near[0]}`?" if near else None
+    return f"did you mean `{near[0]}`?" if near and near[0] != name else None

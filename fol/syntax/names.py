@@ -8,6 +8,8 @@ BUILT_IN = (*COUNTING, "detach", "row")
 # The grammar's words, but for those that are keywords only in a declaration.
 RESERVED = frozenset({"forall", "exists", "for", "in", "where", "true", "false", "not", "and", "or", "xor"})
 
+QUOTE_THE_NAME = "a name with a space or a hyphen goes between backticks: `{}`"
+
 
 def quote(name: str) -> str:
     """A name as source: between backticks unless it reads as itself without them."""

@@ -46,7 +46,6 @@ EXPANSIONS = {
     ),
     "A xor B": "~(A <-> B)",
     "at_most_one(A, B, C)": "~(A & B) & ~(A & C) & ~(B & C)",
-    "at_most_one(A) & exactly_one(A) & exactly_one()": "true & A & false",
     "exactly_one(Pets(centre))": "~(Dog(centre) & Cat(centre)) & (Dog(centre) | Cat(centre))",
     "at_most_one(Digit(k))": (
         "~(Digit(k, 0) & Digit(k, 1)) & ~(Digit(k, 0) & Digit(k, 2)) & ~(Digit(k, 1) & Digit(k, 2))"
@@ -268,3 +267,9 @@ def test_weights_that_are_all_zero_are_read_but_give_no_sat():
     assert not knowledge.warnings
     with pytest.raises(fol.SourceError, match=r"every axiom has weight 0\n.*:1:1(.|\n)*a positive weight"):
         require_positive_weight(knowledge)
+
+
+def test_counting_too_few_formulas_warns_and_keeps_its_meaning():
+    knowledge = fol.parse("at_most_one(A) & exactly_one(A) & exactly_one()")
+    assert show(knowledge.axioms[0].formula, knowledge.symbols) == "true & A & false"
+    assert len(knowledge.warnings) == 3

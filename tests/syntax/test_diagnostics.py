@@ -4,9 +4,11 @@ import pickle
 from pathlib import Path
 
 import pytest
+import torch
 
 import fol
 from fol.errors import BindingError, Diagnostic, LimitError, OptionError, Source, Span
+from fol.testing import evaluate
 
 GOLDEN = Path(__file__).parent / "golden"
 
@@ -105,3 +107,63 @@ def test_errors_survive_pickling_and_copying():
     ):
         for twin in (pickle.loads(pickle.dumps(error)), copy.deepcopy(error)):
             assert (type(twin), str(twin)) == (type(error), str(error))
+
+
+@pytest.mark.parametrize("count", ["at_most_one", "exactly_one"])
+@pytest.mark.parametrize(
+    "declaration", ["set S = {Dog}", "set S = {}", "family S(_) = {Dog}", "family S(_) = 1"]
+)
+def test_a_set_may_happen_to_be_too_small_to_count(count, declaration):
+    assert not fol.parse(f"{declaration}\nforall x: {count}(S(x))").warnings
+
+
+@pytest.mark.parametrize(("count", "expected"), [("at_most_one", [1, 1, 0]), ("exactly_one", [0, 1, 0])])
+def test_the_help_for_counting_individuals_counts_them(count, expected):
+    (warning,) = fol.parse(f"forall p: {count}(Captain(p))").warnings
+    rule = warning.help.split("`")[-2]
+    teams = torch.tensor([[0.0, 0, 0], [0, 1, 0], [1, 0, 1]])
+    assert [evaluate(rule, {"Captain": t}, forall="min", exists="max").sat.round() for t in teams] == expected
+
+
+@pytest.mark.parametrize("use", ["relation R(B) = {a}", "pred P(B)\nP(a)", "family F(_) = {a}\nF(c, a)"])
+def test_a_name_listed_twice_is_the_only_mistake(use):
+    found = errors(f"domain A = {{a}}\ndomain B = {{a, b}}\n{use}")
+    assert all("it is already an individual of `A`" in each.message for each in found)
+
+
+def test_no_name_is_its_own_correction(tmp_path):
+    (tmp_path / "folder.fol").mkdir()
+    (found,) = errors(f'include "{tmp_path / "folder.fol"}"')
+    assert "not a regular file" in found.message
+    assert found.help is None
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        *[
+            (f"A {arrow} B", "write `->`")
+            for arrow in ["–>", "—>", "−>", "‐>", "––>", "–->", "-＞", "⟹", "➔"]
+        ],
+        *[(f"A {arrow} B", "write `<->`") for arrow in ["<–>", "<—>", "<––>", "＜－＞", "⟺", "≡"]],
+        *[(f"{tilde}A", "write `~`") for tilde in "∼˜～〜⁓"],
+        ("A–>B", "write `->`"),
+        ("A->∼B", "write `~`"),
+        ("a ∼= b", "write `~=`"),
+        ("a – 1 < b", "write `-`"),
+        ("a ⩽ b", "write `<=`"),
+        ("a × b < 1", "write `*`"),
+        ("A ∣ B", "write `|`"),
+        ("P（a）", "write `(`"),
+        ("forall x： P(x)", "write `:`"),
+        ("A ← B", "points right"),
+        ("A；", "ends with its line"),
+        ("t–shirt(a)", "between backticks"),
+        ("A &\u200b B", "may not show it"),
+        ("A € B", "remove it, or put the name"),
+    ],
+)
+def test_a_look_alike_is_told_what_it_looks_like(text, advice):
+    (found,) = errors(text)
+    assert "unexpected character" in found.message
+    assert advice in found.help

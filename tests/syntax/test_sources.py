@@ -136,3 +136,17 @@ def test_read_takes_a_source_in_any_form(tmp_path):
         read(knowledge, sets)
     with pytest.raises(TypeError, match="got bytes"):
         read(b"A")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("text", ["forall x: P(x)\r\nA\r\nB", "# rules\nA\nB\n", "∀x P(x)", "A"])
+def test_wide_characters_with_no_byte_order_mark(tmp_path, encoding, text):
+    path = tmp_path / "a.fol"
+    path.write_bytes(text.encode(encoding))
+    with pytest.raises(fol.SourceError, match=r"not UTF-8.*UTF-16") as caught:
+        fol.load(path)
+    assert [found.help for found in caught.value.diagnostics] == ["save it with the encoding UTF-8"]
+
+
+def test_a_zero_in_a_comment_or_a_quoted_name_is_text():
+    assert list(fol.parse("`a\0b` # \0").symbols) == ["a\0b"]

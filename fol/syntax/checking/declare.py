@@ -191,6 +191,8 @@ class _Declarer:
                 rows.append(member.row)
                 continue
             members = self.namespace.symbols[str(domain)].members
+            if name in members:  # listed in two places, which is the mistake to report
+                continue
             advice = (
                 self.report.suggest(name, members) if members else f"name them: `domain {domain} = {{...}}`"
             )

@@ -7,10 +7,10 @@ from itertools import combinations
 from fol.syntax import core, tree
 from fol.syntax.checking.aggregators import read_aggregator
 from fol.syntax.checking.atoms import MISTAKE, Arguments, AtomChecker
+from fol.syntax.checking.counting import warn_of_too_few
 from fol.syntax.checking.terms import ARITHMETIC, TermChecker
 from fol.syntax.checking.variables import Binding, Frame, Variables
-from fol.syntax.names import BUILT_IN, COUNTING
-from fol.syntax.parsing.hints import QUOTE_THE_NAME
+from fol.syntax.names import BUILT_IN, COUNTING, QUOTE_THE_NAME
 
 
 def _all(operands: Sequence[core.Formula]) -> core.Formula:
@@ -175,9 +175,7 @@ class FormulaChecker:
 
     def _built_in(self, node: tree.Call) -> core.Formula:
         if node.name.text in COUNTING:
-            operands = [operand for argument in node.arguments for operand in self._spread(argument)]
-            exclusions: list[core.Formula] = [core.Not(core.And(pair)) for pair in combinations(operands, 2)]
-            return _all([*exclusions, _any(operands)] if node.name.text == "exactly_one" else exclusions)
+            return self._count(node)
         if node.name.text == "row":
             return self._not_a_formula(node)
         if not self.terms.has_one_argument(node):
@@ -185,7 +183,21 @@ class FormulaChecker:
         operand = self.check(node.arguments[0])
         return operand if self.atoms.in_guard else core.Detach(operand)
 
-    def _spread(self, node: tree.Phrase) -> list[core.Formula]:
+    def _count(self, node: tree.Call) -> core.Formula:
+        operands: list[core.Formula] = []
+        has_set = False
+        for argument in node.arguments:
+            members = self._spread(argument)
+            has_set |= members is not None
+            operands += [self.check(argument)] if members is None else members
+        # A rule over a set is right whatever its size, which may well come from data.
+        if len(operands) < 2 and not has_set:
+            warn_of_too_few(node, operands, self.namespace, self.report)
+        exclusions: list[core.Formula] = [core.Not(core.And(pair)) for pair in combinations(operands, 2)]
+        return _all([*exclusions, _any(operands)] if node.name.text == "exactly_one" else exclusions)
+
+    def _spread(self, node: tree.Phrase) -> list[core.Formula] | None:
+        """An atom for each member, if the node applies a set or a whole family."""
         head = node.name if isinstance(node, tree.Call) and node.name.text not in BUILT_IN else node
         name = self.terms.meaning(head) if isinstance(head, tree.Name) else None
         if isinstance(name, str) and name not in self.namespace.faulty:
@@ -196,4 +208,4 @@ class FormulaChecker:
                 arguments = self._arguments(node)
                 labels = [core.Individual(name, row) for row in range(family.size or 0)]
                 return [self.atoms.member(label, arguments, node) for label in labels]
-        return [self.check(node)]
+        return None

@@ -128,6 +128,8 @@ class Variables:
             self.report.error(message, span, f"it gets that domain at {slot.reason}")
         elif isinstance(term, core.Individual) and term.domain != domain:
             name = self.namespace.symbols[term.domain].members[term.row]
+            if name in self.namespace.symbols[domain].members:  # listed twice, which is already reported
+                return
             message = f"`{taker}` takes a member of `{domain}` here, but `{name}` belongs to `{term.domain}`"
             self.report.error(
                 message, span, self.report.suggest(name, self.namespace.symbols[domain].members)

@@ -1,25 +1,14 @@
 """Wording a syntax error: what was probably meant, and how to write it."""
 
-import unicodedata
 from collections.abc import Set
 from dataclasses import dataclass
 
 from fol.errors import Diagnostic, Span, did_you_mean
+from fol.syntax.names import QUOTE_THE_NAME
+from fol.syntax.parsing.characters import QUOTES, refuse_zero_bytes, stray_character
 from fol.syntax.parsing.tokens import ANNOTATIONS, BINARY, CLOSER_OF, CLOSERS, DECLARING, END, UNKNOWN, Token
 
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
-_QUOTES = "a name is quoted with backticks, as in `next to`; double quotes are for `include`"
-_ADVICE_ON_CHARACTER = {
-    "^": "write `&` for and, `xor` for exclusive or, and `x * x` for a square",
-    ";": "a statement ends with its line",
-    "\\": "a statement goes on after a line that ends in an operator, and inside brackets",
-    "⇒": "write `->`",
-    "⟶": "write `->`",
-    "⇔": "write `<->`",
-    "∈": "write `in`",
-    "−": "write `-`",
-    **dict.fromkeys("'‘’“”", _QUOTES),
-}
 _ADVICE_ON_PAIR = {
     "&&": "write `&` or `and`",
     "||": "write `|` or `or`",
@@ -59,7 +48,6 @@ _DESCRIPTIONS = {
     "RSQB": "`]`",
     "RBRACE": "`}`",
 }
-QUOTE_THE_NAME = "a name with a space or a hyphen goes between backticks: `{}`"
 
 
 def starts_line(last: Token, token: Token) -> bool:
@@ -78,6 +66,7 @@ def open_brackets(tokens: list[Token]) -> list[Token]:
 
 def explain(before: list[Token], wrong: Token, expected: Set[str]) -> Diagnostic:
     """`before` holds the statement up to `wrong`, and `expected` the terminals that could come next."""
+    refuse_zero_bytes(wrong.source, wrong.start)
     mistake = _Mistake(before, wrong, expected)
     return (
         mistake.character()
@@ -88,6 +77,13 @@ def explain(before: list[Token], wrong: Token, expected: Set[str]) -> Diagnostic
         or mistake.name()
         or mistake.anything()
     )
+
+
+def _opening_word_like(word: Token) -> str | None:
+    lower = word.text[:40].lower()
+    if lower != word.text and lower in _OPENING_WORDS:
+        return f"did you mean `{lower}`?"
+    return did_you_mean(lower, _OPENING_WORDS)
 
 
 @dataclass
@@ -117,7 +113,7 @@ class _Mistake:
     def character(self) -> Diagnostic | None:
         text, span = self.wrong.text, self.wrong.span
         if self.wrong.type == "STRING":
-            return self.found(_QUOTES)
+            return self.found(QUOTES)
         if self.wrong.type != UNKNOWN:
             return None
         if text[0] == "@":
@@ -131,15 +127,7 @@ class _Mistake:
         if text == '"':
             return Diagnostic("this string has no closing quote on its line", span)
         offset = next(i for i, c in enumerate(text) if not (("_" if i else "") + c).isidentifier())
-        character = text[offset]
-        shown = f"`{character}`" if character.isprintable() else f"U+{ord(character):04X}"
-        if not character.isascii() and (called := unicodedata.name(character, "")):
-            shown += f" ({called.lower()})"
-        advice = _ADVICE_ON_CHARACTER.get(
-            character, "remove it, or put the name that holds it between backticks"
-        )
-        start = span.start + offset
-        return Diagnostic(f"unexpected character {shown}", Span(span.source, start, start + 1), advice)
+        return stray_character(span.source, span.start + offset)
 
     def bracket(self) -> Diagnostic | None:
         opened, wrong = open_brackets(self.before), self.wrong
@@ -179,9 +167,9 @@ class _Mistake:
         wrong = self.wrong
         if self.types(2) == ["NAME", "NAME"] or self.types(2) == ["NAME", "STRING"]:
             word = self.before[-1]
-            guess = did_you_mean(word.text[:40].lower(), _OPENING_WORDS if len(self.before) == 1 else [])
+            guess = _opening_word_like(word) if len(self.before) == 1 else None
             if word.text.lower() in ("forall", "exists", "exist", "all"):
-                guess = did_you_mean(word.text.lower(), _OPENING_WORDS)
+                guess = _opening_word_like(word)
             if guess:
                 return Diagnostic(f"`{word.text[:40]}` is not a keyword", word.span, guess)
             if word.text in _OPENING_WORDS:
