@@ -2,9 +2,11 @@
 
 import gc
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import wraps
 from threading import Lock
+from typing import ParamSpec, TypeVar
 
 from fol.errors import Diagnostic, Span
 
@@ -15,6 +17,10 @@ MAX_NODES = 10_000_000
 MAX_LOOP_COMPARISONS = 20_000_000
 MAX_ERRORS = 1_000
 
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+_LARGE_SOURCE = 200_000
 _FRAMES_PER_LEVEL = 40
 _lock = Lock()
 _outer_limits: list[int] = []  # one per open `deep_recursion` block, in any thread
@@ -45,7 +51,10 @@ def too_large(span: Span) -> Refusal:
 
 @contextmanager
 def deep_recursion() -> Iterator[None]:
-    """Give the stack room to walk the deepest formula. Blocks may nest, and overlap across threads."""
+    """Raise the whole process's recursion limit to fit the deepest formula; so prefer `retry_if_deep`.
+
+    Blocks may nest, and overlap across threads.
+    """
     with _lock:
         _outer_limits.append(sys.getrecursionlimit())
         sys.setrecursionlimit(_outer_limits[0] + MAX_NESTING * _FRAMES_PER_LEVEL)
@@ -56,13 +65,35 @@ def deep_recursion() -> Iterator[None]:
             sys.setrecursionlimit(_outer_limits.pop())
 
 
+def retry_if_deep(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Run a recursive function again under `deep_recursion` if, and only if, it runs out of stack.
+
+    It must be safe to start again. Nothing less serves: checking 200 `def`s inside one another takes 1,400
+    frames, and Python allows 1,000. Ordinary sources take under 100, and leave the host's limit alone.
+    """
+
+    @wraps(function)
+    def run(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        with suppress(RecursionError):
+            return function(*args, **kwargs)
+        with deep_recursion():
+            return function(*args, **kwargs)
+
+    return run
+
+
 @contextmanager
-def paused_collector() -> Iterator[None]:
-    """Trees hold no cycles, and searching them for some would double the time to build them."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+def paused_collector(source_size: int) -> Iterator[None]:
+    """Pause the collector for a large source, and leave it alone for any other.
+
+    Trees hold no cycles. Searching them for some takes 10,000 written axioms (520 kB) from 2.4 s of CPU time,
+    first call included, to 3.1 s, and 3 s is their limit. With 1,000 axioms it costs 0.1 s.
+    """
+    pause = source_size >= _LARGE_SOURCE and gc.isenabled()
+    if pause:
+        gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
+        if pause:
             gc.enable()

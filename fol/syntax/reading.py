@@ -11,7 +11,7 @@ from fol.syntax.checking.aggregators import CHOICES, read_aggregator
 from fol.syntax.checking.checker import check, check_query
 from fol.syntax.core import AggregatorSpec
 from fol.syntax.knowledge import KnowledgeBase, Query
-from fol.syntax.limits import deep_recursion, paused_collector
+from fol.syntax.limits import paused_collector
 from fol.syntax.parsing.parser import Parser
 from fol.syntax.parsing.sources import Reader, Sets
 from fol.syntax.report import Report
@@ -71,7 +71,7 @@ def parse_query(knowledge: KnowledgeBase, text: str) -> Query:
     with Report() as report:
         reader = Reader(report)
         node = reader.parser.only("query", reader.from_text("<query>", text))
-    with deep_recursion(), Report() as report:
+    with Report() as report:
         return check_query(knowledge, node, reader.parser.scanner.names, report)
 
 
@@ -94,9 +94,10 @@ def parse_aggregator(text: str) -> AggregatorSpec:
 def _read(
     statements_of: Callable[[Reader], list[tree.Assertion | tree.Declaration]], sets: Sets | None
 ) -> KnowledgeBase:
-    with deep_recursion(), paused_collector(), Report() as report:
+    with Report() as report:
         reader = Reader(report)
         statements = reader.set_statements(sets) + statements_of(reader)
-        return check(
-            [] if reader.parser.lost_declaration else statements, reader.parser.scanner.names, report
-        )
+        with paused_collector(reader.bytes_read):
+            return check(
+                [] if reader.parser.lost_declaration else statements, reader.parser.scanner.names, report
+            )

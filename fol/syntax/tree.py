@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fol.errors import Span
-from fol.syntax.limits import deep_recursion
+from fol.syntax.limits import retry_if_deep
 from fol.syntax.names import quote
 
 _ANY, _IFF, _IMPLIES, _XOR, _OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _SIGNED, _PRIMARY = range(12)
@@ -31,10 +31,10 @@ _STRENGTHS = {
 class Node:
     span: Span = field(compare=False, repr=False)
 
+    @retry_if_deep
     def __str__(self) -> str:
         """With ASCII spellings, and only the brackets that are needed."""
-        with deep_recursion():
-            return self._text()
+        return self._text()
 
     def _text(self) -> str:
         raise NotImplementedError

@@ -1,12 +1,16 @@
 import gc
+import inspect
 import subprocess
 import sys
+from unittest.mock import patch
 
 import pytest
 
 import fol
-from fol.syntax import show
+from fol.errors import Source
+from fol.syntax import parse_query, show
 from fol.syntax.limits import deep_recursion
+from fol.syntax.printing.formatter import format_source
 
 CAPPED = """
 import resource, sys
@@ -112,3 +116,46 @@ def test_reading_leaves_the_interpreter_as_it_was():
     with pytest.raises(fol.SourceError):
         fol.parse("~" * 300 + "A")
     assert (sys.getrecursionlimit(), gc.isenabled()) == before
+
+
+def test_an_ordinary_source_changes_no_setting_of_the_process():
+    text = "def D(x) := P(x) & (exists y: R(x, y))\n" + "forall x: D(x) -> Q(f(x))\n" * 1000
+    with patch("sys.setrecursionlimit") as set_limit, patch("gc.disable") as disable:
+        knowledge = fol.parse(text)
+        assert str(knowledge) == format_source(Source("", text))
+        assert show(parse_query(knowledge, "x: D(x)").formula, knowledge.symbols)
+    assert not set_limit.called and not disable.called
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_large_source_leaves_the_collector_as_it_was(enabled):
+    (gc.enable if enabled else gc.disable)()
+    try:
+        with pytest.raises(fol.SourceError):
+            fol.parse("#" * 300_000 + "\n" + "~" * 300 + "A")
+        assert gc.isenabled() == enabled
+    finally:
+        gc.enable()
+
+
+def near_the_end_of_the_stack(action):
+    def descend(levels):
+        return descend(levels - 1) if levels else action()
+
+    return descend(sys.getrecursionlimit() - len(inspect.stack(0)) - 100)
+
+
+@pytest.mark.parametrize("case", NESTINGS)
+def test_two_hundred_levels_from_deep_in_the_stack(case, tmp_path):
+    text, limit = NESTINGS[case](200) + "\nforall unused: A\n", sys.getrecursionlimit()
+    for number in range(199):
+        (tmp_path / f"{number}.fol").write_text(f'include "{number + 1}.fol"')
+    (tmp_path / "199.fol").write_text(text)
+
+    def describe():
+        knowledge = fol.load(tmp_path / "0.fol")
+        shown = show(knowledge.axioms[0].formula, knowledge.symbols)
+        return str(knowledge), shown, knowledge.warnings[-1].message, format_source(Source("", text))
+
+    assert describe() == near_the_end_of_the_stack(describe)
+    assert sys.getrecursionlimit() == limit

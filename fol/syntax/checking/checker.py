@@ -16,12 +16,13 @@ from fol.syntax.checking.sets import SetEvaluator
 from fol.syntax.checking.symbols import Symbols
 from fol.syntax.checking.variables import Binding, Frame, Variables
 from fol.syntax.knowledge import Axiom, KnowledgeBase, Namespace, Query, Statement
-from fol.syntax.limits import MAX_AXIOMS, MAX_NODES, too_large
+from fol.syntax.limits import MAX_AXIOMS, MAX_NODES, retry_if_deep, too_large
 from fol.syntax.report import Report
 
 _ONE_AXIOM = Combinations([], [()])
 
 
+@retry_if_deep
 def check(
     statements: Sequence[tree.Assertion | tree.Declaration], names: frozenset[str], report: Report
 ) -> KnowledgeBase:
@@ -34,6 +35,7 @@ def check(
     return KnowledgeBase(namespace.symbols, axioms, report.warnings, tuple(statements), namespace)
 
 
+@retry_if_deep
 def check_query(
     knowledge: KnowledgeBase, node: tree.Question, names: frozenset[str], report: Report
 ) -> Query:

@@ -1,12 +1,13 @@
 """Gathering statements from text, from files with their includes, and from Python's sets."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from fol.errors import OptionError, Source, Span
 from fol.syntax import tree
-from fol.syntax.limits import MAX_BYTES, MAX_NESTING, Refusal, too_deep
+from fol.syntax.limits import MAX_BYTES, MAX_NESTING, Refusal, paused_collector, too_deep
 from fol.syntax.names import quote
 from fol.syntax.parsing.parser import Parser
 from fol.syntax.report import Report
@@ -18,13 +19,21 @@ def _source(name: str, text: str) -> Source:
     return Source(name, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
 
 
+class _Unread(NamedTuple):
+    """The rest of a source, while a file that it includes is read."""
+
+    statements: Iterator[tree.Statement]
+    folder: Path
+    real_path: str | None
+
+
 class Reader:
     """Reads the sources of one knowledge base, which share the limit on size."""
 
     def __init__(self, report: Report) -> None:
         self.report = report
         self.parser = Parser(report)
-        self._bytes_left = MAX_BYTES
+        self.bytes_read = 0
         self._seen: set[str] = set()
         self._reading: dict[str, Path] = {}  # the chain of includes, by real path
 
@@ -36,7 +45,7 @@ class Reader:
 
     def from_file(self, path: Path) -> Source:
         with path.open("rb") as file:
-            data = file.read(self._bytes_left + 1)
+            data = file.read(MAX_BYTES - self.bytes_read + 1)
         self._spend(str(path), len(data), data[:80].decode(errors="replace"))
         try:
             return _source(str(path), data.decode())
@@ -47,23 +56,10 @@ class Reader:
             raise Refusal(message, span, "save it with the encoding UTF-8") from None
 
     def file_statements(self, path: Path) -> list[tree.Assertion | tree.Declaration]:
-        real = os.path.realpath(path)
-        source = self.from_file(path)
-        self._seen.add(real)
-        self._reading[real] = path
-        statements = self.statements(source, path.parent)
-        del self._reading[real]
-        return statements
+        return self._flatten(self._open(path))
 
     def statements(self, source: Source, folder: Path) -> list[tree.Assertion | tree.Declaration]:
-        """With each `include` replaced by what it holds."""
-        statements: list[tree.Assertion | tree.Declaration] = []
-        for statement in self.parser.statements(source):
-            if isinstance(statement, tree.Include):
-                statements += self._included(folder / statement.path, statement.span)
-            else:
-                statements.append(statement)
-        return statements
+        return self._flatten(self._parse(source, folder))
 
     def set_statements(self, sets: Sets | None) -> list[tree.Assertion | tree.Declaration]:
         """Python's sets go through the parser too, so that a message about one can show it."""
@@ -74,7 +70,33 @@ class Reader:
         lines = [f"set {_name(name, name)} = {{{_elements(name, sets[name])}}}\n" for name in sets]
         return self.statements(self.from_text("<sets>", "".join(sorted(lines))), Path())
 
-    def _included(self, path: Path, span: Span) -> list[tree.Assertion | tree.Declaration]:
+    def _parse(self, source: Source, folder: Path, real: str | None = None) -> _Unread:
+        with paused_collector(self.bytes_read):
+            return _Unread(iter(self.parser.statements(source)), folder, real)
+
+    def _open(self, path: Path) -> _Unread:
+        real = os.path.realpath(path)
+        source = self.from_file(path)
+        self._seen.add(real)
+        self._reading[real] = path
+        return self._parse(source, path.parent, real)
+
+    def _flatten(self, first: _Unread) -> list[tree.Assertion | tree.Declaration]:
+        """With each `include` replaced by what it holds."""
+        statements: list[tree.Assertion | tree.Declaration] = []
+        chain = [first]
+        while chain:
+            statement = next(chain[-1].statements, None)
+            if statement is None:
+                if real := chain.pop().real_path:
+                    del self._reading[real]
+            elif not isinstance(statement, tree.Include):
+                statements.append(statement)
+            elif included := self._included(chain[-1].folder / statement.path, statement.span):
+                chain.append(included)
+        return statements
+
+    def _included(self, path: Path, span: Span) -> _Unread | None:
         advice = None
         try:
             real = os.path.realpath(path)
@@ -83,13 +105,13 @@ class Reader:
                 self.report.error(
                     "this file includes itself", span, " includes ".join(map(str, [*cycle, path]))
                 )
-                return []
+                return None
             if real in self._seen:
-                return []
+                return None
             if len(self._reading) > MAX_NESTING:
                 raise too_deep(span, "this `include`")
             if path.is_file():
-                return self.file_statements(path)
+                return self._open(path)
             cause = "it is not a regular file" if path.exists() else "there is no such file"
             advice = self.report.suggest(path.name, sorted(file.name for file in path.parent.glob("*.fol")))
         except OSError as error:
@@ -98,11 +120,11 @@ class Reader:
             cause = "that is not a possible file name"
         self.parser.lost_declaration = True
         self.report.error(f"cannot include `{path}`: {cause}", span, advice)
-        return []
+        return None
 
     def _spend(self, name: str, size: int, beginning: str) -> None:
-        self._bytes_left -= size
-        if self._bytes_left < 0:
+        self.bytes_read += size
+        if self.bytes_read > MAX_BYTES:
             raise Refusal(
                 f"this goes past the limit of {MAX_BYTES // 2**20} MB of source",
                 Span(_source(name, beginning), 0, 1),

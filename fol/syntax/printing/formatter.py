@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from fol.errors import Error, Source
 from fol.syntax import tree
-from fol.syntax.limits import deep_recursion, paused_collector
+from fol.syntax.limits import paused_collector, retry_if_deep
 from fol.syntax.parsing.parser import Parser
 from fol.syntax.parsing.scanner import Scanner
 from fol.syntax.parsing.tokens import CLOSER_OF, CLOSERS, END, Token
@@ -21,9 +21,10 @@ _ENDS_OPERAND = CLOSERS | {"NAME", "NUMBER", "TRUE", "FALSE"}
 _TAKES_ARGUMENTS = {"NAME", "WEIGHT", "SAMPLE"}
 
 
+@retry_if_deep
 def format_source(source: Source) -> str:
     """Raises `SourceError` for a syntax error. Names need not make sense, and includes are not read."""
-    with deep_recursion(), paused_collector():
+    with paused_collector(len(source.text)):
         statements = _parsed(source)
         text = "".join(f"{line}\n" for line in _lines(source, _body_starts(statements)))
         if _parsed(Source(source.name, text)) != statements:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from fol.errors import Source, Span
 from fol.syntax import core, tree
 from fol.syntax.knowledge import KnowledgeBase, Symbol
-from fol.syntax.limits import deep_recursion
+from fol.syntax.limits import retry_if_deep
 from fol.syntax.names import BUILT_IN, quote
 from fol.syntax.parsing.scanner import Scanner
 
@@ -20,10 +20,10 @@ _KEYWORDS = {
 }
 
 
+@retry_if_deep
 def show(expression: core.Expression, symbols: Mapping[str, Symbol]) -> str:
     """A formula or term as source, with `Dog(x)` for `Class(x, Dog)` and the names of paired rows."""
-    with deep_recursion():
-        text = str(_Restorer(symbols).restore(expression))
+    text = str(_Restorer(symbols).restore(expression))
     return tree.as_statement(text) if isinstance(expression, core.Formula) else text
 
 
