@@ -160,6 +160,7 @@ def test_no_name_is_its_own_correction(tmp_path):
         ("A；", "ends with its line"),
         ("t–shirt(a)", "between backticks"),
         ("A &\u200b B", "may not show it"),
+        ("\x1b[31mA", "colour code"),
         ("A € B", "remove it, or put the name"),
     ],
 )

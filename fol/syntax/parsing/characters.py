@@ -12,6 +12,7 @@ _ADVICE = {
     "\\": "a statement goes on after a line that ends in an operator, and inside brackets",
     **dict.fromkeys("'‘’‚“”„«»´′″", QUOTES),
     **dict.fromkeys("←⟵⇐⟸", "an implication points right: `premise -> conclusion`"),
+    "\x1b": "it starts a terminal's colour code; copy the text without colours",
     "∄": "write `~exists`",
 }
 # What word processors and typeset mathematics put for each spelling. Unicode itself knows the dashes and
