@@ -32,6 +32,8 @@ class Batches:
         self._iterator: Iterator[Any] = iter(())
         self._epoch, self._taken = -1, 0
         self._epoch_randomness: dict[str, Any] | None = None
+        self._peeked: list[Any] = []
+        self._before_failure: dict[str, Any] | None = None
 
     def describe(self) -> str:
         if not isinstance(self._data, Iterable):
@@ -44,24 +46,42 @@ class Batches:
 
     def take(self, step: int) -> Any:
         """The batch of the step that follows `step` others."""
+        upcoming, self._peeked = self.peek(step), []
+        if not upcoming:
+            raise TrainingError(
+                f"the data has no batch for step {step + 1}; an iterator is used up after one pass, "
+                "so give a list, a DataLoader or a function of the step"
+            )
+        return upcoming[0]
+
+    def peek(self, step: int) -> list[Any]:
+        """A list of the batch that `take` gives next, which is empty if there is none."""
         if self._is_sequence:
-            return self._data[step % len(self._data)]
+            return [self._data[step % len(self._data)]]
+        if not self._peeked:
+            before = self.state_dict() if self._resumable else None
+            try:
+                self._peeked = self._fetch(step)
+            except Exception:
+                self._before_failure = before
+                raise
+        return self._peeked
+
+    def _fetch(self, step: int) -> list[Any]:
         if not isinstance(self._data, Iterable):
-            return self._data(step)
+            return [self._data(step)]
         batch = next(self._iterator, _END)
         if batch is _END:
             self._start(self._epoch + 1)
             batch = next(self._iterator, _END)
         if batch is _END:
-            raise TrainingError(
-                f"the data has no batch for step {step + 1}; an iterator is used up after one pass, "
-                "so give a list, a DataLoader or a function of the step"
-            )
+            return []
         self._taken += 1
-        return batch
+        return [batch]
 
     def state_dict(self) -> dict[str, Any]:
-        return {
+        """After a batch has failed to come, the state from before it was asked for."""
+        return self._before_failure or {
             "epoch": self._epoch,
             "taken": self._taken,
             "epoch_randomness": self._epoch_randomness,

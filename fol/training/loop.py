@@ -11,17 +11,21 @@ from typing import Any, NoReturn
 import torch
 from torch import nn, optim
 from torch.nn.parallel import DistributedDataParallel
+from torch.nn.parameter import is_lazy
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from fol.errors import BindingError, OptionError
-from fol.training import processes
 from fol.training.batches import Batches
-from fol.training.errors import TrainingError
+from fol.training.crisp import check_learning
+from fol.training.errors import TrainingError, listing
 from fol.training.history import History
-from fol.training.objective import Loss, Objective, add_penalty, listing
+from fol.training.interrupts import Interrupts
+from fol.training.objective import Loss, Objective, add_penalty
+from fol.training.processes import from_all, own_rank, rank_count
 from fol.training.randomness import preserved_randomness, seed_all
 from fol.training.reports import reports
 from fol.training.run import Run
+from fol.training.weights import lazy_names
 
 OptimizerFactory = Callable[[list[nn.Parameter]], optim.Optimizer]
 
@@ -68,8 +72,8 @@ def fit(
         validation: Held-out batches, whose mean loss is measured, or a function from the model to a number
             or a dict of numbers. It runs in `eval()` mode every `validation_every` steps and after the last.
         callback: Called with the history after every step. Training stops if it gives True.
-        checkpoint: A file to resume from if it exists, and to write every `checkpoint_every` steps and at
-            the end.
+        checkpoint: A file to resume from if it exists, and to write every `checkpoint_every` steps, at
+            the end, and on Ctrl-C.
         record_every: The history keeps the first step, the last, and every multiple of this.
         progress: Whether to show a bar on a terminal or in a notebook.
         tensorboard: A folder for TensorBoard's event files.
@@ -85,7 +89,7 @@ def fit(
     if isinstance(model, DistributedDataParallel):
         raise OptionError("`fit` wraps the model in DistributedDataParallel itself; pass the bare model")
     if seed is not None:
-        seed_all(seed + processes.rank())
+        seed_all(seed + own_rank())
     stepper = _make_optimizer(model, optimizer, lr)
     run = Run(
         model,
@@ -95,10 +99,17 @@ def fit(
         {"l2": float(l2), "seed": seed},
         None if checkpoint is None else Path(checkpoint),
     )
-    run.resume(steps)
     history, trainer = run.history, _Trainer(run, Objective(model, loss), l2)
-    with _mode(model, training=True), reports(history, steps, progress, tensorboard) as shown:
-        stop = history.step == steps
+    run.resume(steps, trainer.dry_run)
+    stop = history.step == steps
+    if not stop:
+        run.rehearse_saving()
+    with (
+        _mode(model, training=True),
+        reports(history, steps, progress, tensorboard) as shown,
+        Interrupts(enabled=checkpoint is not None) as interrupts,
+        trainer.rescuing(interrupts),
+    ):
         while not stop:
             value, names, truths = trainer.step()
             step = history.step = history.step + 1
@@ -110,10 +121,14 @@ def fit(
             for report in shown:
                 report(value, truths)
             if callback is not None:
-                stop |= any(processes.from_all(bool(callback(history))))
-            if stop or (checkpoint is not None and step % checkpoint_every == 0):
-                trainer.check_weights()
-                run.save()
+                stop |= any(from_all(bool(callback(history))))
+            interrupted = interrupts.on_any_rank()
+            if stop or interrupted or (checkpoint is not None and step % checkpoint_every == 0):
+                trainer.save()
+            elif step == 1:
+                run.rehearse_saving()  # Only now does the optimizer have a state.
+            if interrupted:
+                interrupts.deliver()
     return history
 
 
@@ -122,12 +137,21 @@ class _Trainer:
         self._run, self._objective, self._l2 = run, objective, l2
         groups = run.optimizer.param_groups
         self._parameters = [each for group in groups for each in group["params"] if each.requires_grad]
+        self._is_first, self._is_updating = True, False
+
+    def dry_run(self, batch: Any) -> None:
+        """Gives lazy modules their shapes, and changes no running statistics."""
+        with _mode(self._run.model, training=False), torch.no_grad():
+            self._objective.measure(batch)
 
     def step(self) -> tuple[float, Any, torch.Tensor | None]:
         """Update the weights. Gives the loss before that, and the axioms' names and truths."""
         run = self._run
         batch = run.batches.take(run.history.step)
+        if self._is_first and rank_count() > 1 and any(from_all(bool(lazy_names(run.model)))):
+            self.dry_run(batch)  # DistributedDataParallel takes no lazy modules.
         measured = []
+        self._is_updating = True
 
         # An optimizer such as L-BFGS calls this several times.
         def closure() -> Any:
@@ -146,14 +170,18 @@ class _Trainer:
                 )
             if loss.requires_grad:
                 loss.backward()
+            if self._is_first:
+                self._is_first = False
+                check_learning(run.model, self._parameters, self._reached())
             measured.append((value, (), None) if result is None else (value, result.names, result.truths))
             return loss.detach() + add_penalty(self._parameters, self._l2) if self._l2 else loss
 
         run.optimizer.step(closure)
         if isinstance(run.scheduler, ReduceLROnPlateau):
-            run.scheduler.step(fmean(processes.from_all(measured[0][0])))
+            run.scheduler.step(fmean(from_all(measured[0][0])))
         elif run.scheduler is not None:
             run.scheduler.step()
+        self._is_updating = False
         return measured[0]
 
     def validate(self, validation: Any) -> None:
@@ -170,13 +198,31 @@ class _Trainer:
         for name, value in (found if isinstance(found, Mapping) else {"score": found}).items():
             history.validation.setdefault(str(name), {})[history.step] = float(value)
 
-    def check_weights(self) -> None:
-        """A finite loss can still have gradients that are not, and their work must not be saved."""
+    def save(self) -> None:
+        # A finite loss can still have gradients that are not, and their work must not be saved.
         if self._broken_parameters():
             self._give_up(self._run.history.step, [])
+        self._run.save()
+
+    @contextmanager
+    def rescuing(self, interrupts: Interrupts) -> Iterator[None]:
+        """Ctrl-C can end a loader's workers too, which is an error here. The last step is still saved."""
+        try:
+            yield
+        except Exception:
+            is_unsaved = self._run.history.step > (self._run.saved_step or 0)
+            # One rank cannot call the others from here.
+            if interrupts.pending and is_unsaved and not self._is_updating and rank_count() == 1:
+                self.save()
+            raise
+
+    def _reached(self) -> list[nn.Parameter]:
+        """The parameters with a gradient. Across ranks, one of them gets zeros whatever the loss."""
+        alone = rank_count() == 1
+        return [p for p in self._parameters if p.grad is not None and (alone or p.grad.to_dense().any())]
 
     def _broken_parameters(self) -> list[str]:
-        named = self._run.model.named_parameters()
+        named = [(name, each) for name, each in self._run.model.named_parameters() if not is_lazy(each)]
         return [name for name, each in named if each.requires_grad and not each.isfinite().all()]
 
     def _give_up(self, step: int, findings: list[str]) -> NoReturn:

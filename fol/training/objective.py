@@ -1,29 +1,35 @@
 """From a model and a batch to a loss, and to the reason why a loss is not finite."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.nn.parameter import is_lazy
 
-import fol
+from fol import Result
 from fol.errors import BindingError
-from fol.training import processes
-from fol.training.errors import TrainingError
+from fol.training.errors import TrainingError, listing
+from fol.training.groundings import theories_in
+from fol.training.processes import rank_count
+from fol.training.weights import lazy_names
 
 Loss = Callable[[Any, Any], Any]
-Outcome = tuple[Tensor, "fol.Result | None"]
+Outcome = tuple[Tensor, Result | None]
 
 
 class Objective:
     def __init__(self, model: nn.Module, loss: Loss | None) -> None:
         self._model, self._loss = model, loss
-        self.for_training = _across_ranks(model, self.measure) if processes.count() > 1 else self.measure
+
+    @cached_property
+    def for_training(self) -> Callable[[Any], Outcome]:
+        """Like `measure`, with the gradients averaged over the ranks."""
+        return _across_ranks(self._model, self.measure) if rank_count() > 1 else self.measure
 
     def measure(self, batch: Any) -> Outcome:
         """The loss on this rank alone, and the result behind it if there is one."""
@@ -74,7 +80,7 @@ class Objective:
 
     @contextmanager
     def _checks(self, enabled: bool) -> Iterator[None]:
-        theories = {each: each.validate for each in self._model.modules() if isinstance(each, fol.Theory)}
+        theories = {each: each.validate for each in theories_in(self._model)}
         try:
             for theory in theories:
                 theory.validate = enabled
@@ -85,6 +91,11 @@ class Objective:
 
 
 def _across_ranks(model: nn.Module, measure: Callable[[Any], Outcome]) -> Callable[[Any], Outcome]:
+    if unshaped := lazy_names(model):
+        raise TrainingError(
+            f"several processes need all shapes, and the first batch gives none to {listing(unshaped)}; "
+            "call its lazy module once before `fit`"
+        )
     replica = _Replica(model, measure)
     # Buffers may hold a rank's own rows, and only this deprecated option keeps rank 0 from overwriting them.
     with warnings.catch_warnings():
@@ -99,7 +110,7 @@ class _Replica(nn.Module):
     def __init__(self, model: nn.Module, measure: Callable[[Any], Outcome]) -> None:
         super().__init__()
         self.model, self._measure = model, measure
-        self.result: fol.Result | None = None
+        self.result: Result | None = None
 
     def forward(self, batch: Any) -> Tensor:
         loss, self.result = self._measure(batch)
@@ -110,6 +121,7 @@ class _Replica(nn.Module):
 
 def add_penalty(parameters: list[nn.Parameter], l2: float) -> Tensor | int:
     """Add the gradient of `l2` times the sum of squares, and give that term. Autograd would copy each."""
+    parameters = [parameter for parameter in parameters if not is_lazy(parameter)]
     with torch.no_grad():
         for parameter in parameters:
             if parameter.grad is None:
@@ -117,8 +129,3 @@ def add_penalty(parameters: list[nn.Parameter], l2: float) -> Tensor | int:
             else:
                 parameter.grad = parameter.grad.to_dense().add_(parameter, alpha=2 * l2)
         return sum(l2 * parameter.flatten().dot(parameter.flatten()) for parameter in parameters)
-
-
-def listing(names: list[str]) -> str:
-    rest = f" and {len(names) - 5} more" if len(names) > 5 else ""
-    return ", ".join(f"`{name}`" for name in names[:5]) + rest

@@ -4,15 +4,18 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryFile
 from time import monotonic
 
 from rich import progress as bars
 from rich.console import Console
 from torch import Tensor
 
-from fol.training import processes
+from fol.training.errors import TrainingError
 from fol.training.history import History, statement_of
+from fol.training.processes import on_every_rank, own_rank
 
 Report = Callable[[float, Tensor | None], None]  # called with each step's loss and truths
 
@@ -21,14 +24,18 @@ Report = Callable[[float, Tensor | None], None]  # called with each step's loss 
 def reports(
     history: History, steps: int, progress: bool, tensorboard: str | os.PathLike[str] | None
 ) -> Iterator[list[Report]]:
-    with ExitStack() as stack:
-        active = []
-        if processes.rank() == 0:
+    active: list[Report] = []
+
+    def start() -> None:
+        if own_rank() == 0:
             console = Console(stderr=True)
             if progress and (console.is_terminal or console.is_jupyter):
                 active.append(stack.enter_context(_progress_bar(history, steps, console)))
             if tensorboard is not None:
-                active.append(stack.enter_context(_tensorboard(history, tensorboard)))
+                active.append(stack.enter_context(_tensorboard(history, os.fspath(tensorboard))))
+
+    with ExitStack() as stack:
+        on_every_rank(start)
         yield active
 
 
@@ -66,11 +73,21 @@ def _shares(console: Console) -> bool:
 
 
 @contextmanager
-def _tensorboard(history: History, folder: str | os.PathLike[str]) -> Iterator[Report]:
-    from torch.utils.tensorboard import SummaryWriter
+def _tensorboard(history: History, folder: str) -> Iterator[Report]:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError as error:
+        raise TrainingError("`tensorboard=` needs TensorBoard: pip install tensorboard") from error
+    if folder and "://" not in folder:
+        # The writer would fail later, in a thread of its own.
+        try:
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise TrainingError(f"cannot write TensorBoard's files to {folder}: {error.strerror}") from error
 
     # What a killed run wrote after its last checkpoint is about to be written again.
-    with SummaryWriter(os.fspath(folder), purge_step=history.step + 1) as writer:
+    with SummaryWriter(folder, purge_step=history.step + 1) as writer:
 
         def report(loss: float, truths: Tensor | None) -> None:
             scalars = {

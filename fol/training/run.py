@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,15 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from fol.training import checkpoints, processes
 from fol.training.batches import Batches
+from fol.training.checkpoints import read_checkpoint, rehearse_checkpoint, write_checkpoint
 from fol.training.errors import CheckpointError
 from fol.training.history import History
+from fol.training.identity import differences, identify
+from fol.training.processes import from_all, on_every_rank, on_first_rank, own_rank, rank_count
+from fol.training.randomness import preserved_randomness
+from fol.training.settings import changed_settings, initial_settings
+from fol.training.weights import buffer_differences, extra_state_differences, lazy_names, restore, state_of
 
 
 @dataclass
@@ -23,23 +29,37 @@ class Run:
     optimizer: Optimizer
     scheduler: LRScheduler | None
     batches: Batches
-    settings: dict[str, Any]
+    facts: dict[str, Any]
     path: Path | None
     history: History = field(default_factory=History)
     saved_step: int | None = None
-    _identity: dict[str, Any] = field(default_factory=dict)
 
-    def resume(self, steps: int) -> None:
-        """Take up the checkpoint if there is one. One that does not fit changes nothing."""
-        if (path := self.path) is None:
+    def __post_init__(self) -> None:
+        if self.path is not None:
+            self.facts = self.facts | self._own_facts()
+            self._settings = initial_settings(self.model, self.optimizer, self.scheduler)
+
+    def resume(self, steps: int, dry_run: Callable[[Any], None]) -> None:
+        """Take up the checkpoint if there is one. One that does not fit changes nothing.
+
+        `dry_run` puts a batch through the model, which gives lazy modules their shapes.
+        """
+        if self.path is None or (content := on_first_rank(partial(read_checkpoint, self.path))) is None:
             return
-        self._identity = checkpoints.identify(self.model, self.settings | self._own_settings())
-        content = _on_first_rank(lambda: self._read(path, steps) if path.exists() else None)
-        if content is None:
-            return
-        own = content["ranks"][processes.rank()]
-        self.batches.load_state_dict(own["batches"])
-        self.model.load_state_dict({**content["model"], **own["buffers"]})
+        self._check(content, steps)
+        own, step = content["ranks"][own_rank()], content["history"]["step"]
+        on_every_rank(lambda: self.batches.load_state_dict(own["batches"]))
+        # Loading alone would give lazy modules the checkpoint's shapes, whatever this run asks for. But one
+        # that is yet to be called must draw its weights in its own step.
+        unshaped = {name for names in from_all(lazy_names(self.model)) for name in names}
+        if unshaped and unshaped <= content["model"].keys():
+            upcoming = self.batches.peek(min(step, steps - 1))
+            if all(from_all(bool(upcoming))):
+                with preserved_randomness():
+                    dry_run(upcoming[0])
+                self._check(content, steps)
+        metadata = getattr(content["model"], "_metadata", None)
+        restore(self.model, self.optimizer, {**content["model"], **own["buffers"]}, metadata)
         self.optimizer.load_state_dict(content["optimizer"])
         if self.scheduler:
             self.scheduler.load_state_dict(content["scheduler"])
@@ -47,54 +67,55 @@ class Run:
         self.saved_step = self.history.step
 
     def save(self) -> None:
-        if (path := self.path) is None:
-            return
-        state, history = self.model.state_dict(), self.history.state_dict()
+        if (path := self.path) is not None:
+            parts = self._parts()
+            on_first_rank(lambda: write_checkpoint(path, parts))
+            self.saved_step = self.history.step
+
+    def rehearse_saving(self) -> None:
+        """Fail now, and not after the work, if saving would. The file stays as it is."""
+        if (path := self.path) is not None:
+            parts = self._parts()
+            on_first_rank(lambda: rehearse_checkpoint(path, parts))
+
+    def _parts(self) -> dict[str, Any]:
+        state, history = state_of(self.model), self.history.state_dict()
         own = {"batches": self.batches.state_dict(), "buffers": {}, "history": None}
-        if processes.rank() > 0:
+        if own_rank() > 0:
             buffers = self.model.named_buffers(remove_duplicate=False)
             own |= {"buffers": {name: b.cpu() for name, b in buffers if name in state}, "history": history}
-        parts = {
-            "identity": self._identity,
+        return {
+            "identity": identify(self.model, self.facts) | {"settings": self._settings},
             "history": history,
             "model": state,
             "optimizer": self.optimizer.state_dict(),
             "scheduler": self.scheduler.state_dict() if self.scheduler else None,
-            "ranks": processes.from_all(own),
+            "ranks": from_all(own),
         }
-        _on_first_rank(lambda: checkpoints.write(path, parts))
-        self.saved_step = self.history.step
 
-    def _own_settings(self) -> dict[str, Any]:
+    def _own_facts(self) -> dict[str, Any]:
         return {
             "the optimizer": type(self.optimizer).__name__,
             "lr": ", ".join(str(float(group["lr"])) for group in self.optimizer.param_groups),
             "the number of trained tensors": [len(group["params"]) for group in self.optimizer.param_groups],
             "the scheduler": type(self.scheduler).__name__ if self.scheduler else None,
             "the data": self.batches.describe(),
-            "the number of processes": processes.count(),
+            "the number of processes": rank_count(),
         }
 
-    def _read(self, path: Path, steps: int) -> dict[str, Any]:
-        content = checkpoints.read(path)
-        lines = checkpoints.differences(content["identity"], self._identity)
-        if (step := content["history"]["step"]) > steps:
-            lines.append(f"the checkpoint is at step {step}, past the {steps} steps of this run")
-        if lines:
+    def _check(self, content: dict[str, Any], steps: int) -> None:
+        """Each rank answers for its own buffers, and all raise the same error."""
+        rank, lines = own_rank(), []
+        if rank == 0:
+            lines += differences(content["identity"], identify(self.model, self.facts))
+            lines += extra_state_differences(self.model, content["model"])
+            lines += changed_settings(content, self._settings, self.optimizer, self.scheduler)
+            if (step := content["history"]["step"]) > steps:
+                lines.append(f"the checkpoint is at step {step}, past the {steps} steps of this run")
+        if len(content["ranks"]) == rank_count():
+            saved = content["ranks"][rank]["buffers"] if rank else content["model"]
+            place = f"on rank {rank}, " if rank else ""
+            lines += [place + line for line in buffer_differences(self.model, self.optimizer, saved)]
+        if lines := list(dict.fromkeys(line for each in from_all(lines) for line in each)):
             advice = "= help: restore what differs, or give another path to start afresh"
-            raise CheckpointError("\n  ".join([f"{path} belongs to another run:", *lines, advice]))
-        return content
-
-
-def _on_first_rank(action: Callable[[], Any]) -> Any:
-    """Every rank gets the outcome, or the error, so that none is left waiting."""
-    outcome = None
-    if processes.rank() == 0:
-        try:
-            outcome = action()
-        except CheckpointError as error:
-            outcome = error
-    outcome = processes.from_first(outcome)
-    if isinstance(outcome, CheckpointError):
-        raise outcome
-    return outcome
+            raise CheckpointError("\n  ".join([f"{self.path} belongs to another run:", *lines, advice]))

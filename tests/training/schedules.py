@@ -1,4 +1,4 @@
-"""Optimizers and schedulers whose numbers can be changed one at a time. version1/ has a checkpoint of each."""
+"""Schedulers whose numbers can be changed one at a time. version1/ has a checkpoint of each."""
 
 import torch
 from torch.optim import SGD, Adam

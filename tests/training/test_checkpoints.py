@@ -99,7 +99,9 @@ def test_a_kill_during_a_write_loses_nothing(path):
     process.join()
     assert process.exitcode == -signal.SIGKILL
     assert torch.load(path, weights_only=True)["history"]["step"] == 4
+    assert len(list(path.parent.glob(".*.tmp"))) == 1
     assert_same_run(train(path), train(None))
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_a_version_1_checkpoint_still_resumes(tmp_path):
@@ -183,6 +185,32 @@ def test_a_state_that_could_not_be_read_back_is_not_written(path):
     with pytest.raises(fol.CheckpointError, match="PosixPath"):
         train(path, optimizer=optimizer)
     assert not path.exists()
+
+
+@pytest.mark.parametrize("option", ["checkpoint", "tensorboard"])
+@pytest.mark.parametrize("place", ["file/run", "n" * 300])
+def test_a_path_that_cannot_be_written_fails_before_the_first_step(tmp_path, option, place):
+    (tmp_path / "file").touch()
+    with pytest.raises((fol.CheckpointError, fol.TrainingError), match="cannot"):
+        fol.fit(make_theory(), pytest.fail, steps=2000, **{option: tmp_path / place})
+
+
+@pytest.mark.parametrize("note", [Path("x"), lambda: 0, (step for step in ())])
+def test_a_state_that_cannot_be_saved_fails_as_soon_as_it_exists(path, note):
+    def from_the_start(parameters):
+        return torch.optim.SGD([{"params": parameters, "note": note}])
+
+    def after_a_step(parameters):
+        optimizer = torch.optim.SGD(parameters)
+        optimizer.register_step_post_hook(lambda *_: optimizer.state[parameters[0]].update(note=note))
+        return optimizer
+
+    for optimizer, expected in ((from_the_start, []), (after_a_step, [1])):
+        taken = []
+        with pytest.raises(fol.CheckpointError):
+            train(path, optimizer=optimizer, callback=lambda h, taken=taken: taken.append(h.step))
+        assert taken == expected
+        assert list(path.parent.iterdir()) == []
 
 
 @pytest.mark.parametrize("validate", [True, False])

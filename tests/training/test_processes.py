@@ -1,5 +1,6 @@
 """Two gloo processes on loopback run every scenario once; the tests read what they leave."""
 
+import signal
 import warnings
 
 import pytest
@@ -9,7 +10,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 import fol
 from tests.ranks import on_two_ranks
-from tests.training.models import NoisyPoints, make_batch, make_theory
+from tests.training.models import SOURCE, NoisyPoints, make_batch, make_theory
 
 SHARDS = {"uneven": [slice(3), slice(3, 20)], "empty": [slice(20), slice(0)]}
 
@@ -47,6 +48,44 @@ def shuffled(path, stop=None):
     return weights(theory), history.losses, theory.calls
 
 
+def interrupted(path, rank):
+    def data(step):
+        if step == 2 and rank == 1:
+            signal.raise_signal(signal.SIGINT)
+        return make_batch()
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        fol.fit(make_theory(), data, steps=9, checkpoint=path)
+
+
+def lazy_with_shard(path, steps, rows):
+    torch.manual_seed(0)
+    groundings = {"Class": fol.logits(nn.LazyLinear(2)), **make_batch(rows)}
+    theory = fol.compile(SOURCE, groundings, sharded=["Sample"])
+    fol.fit(theory, steps=steps, seed=0, l2=0.01, checkpoint=path)
+    return weights(theory)
+
+
+def refusals(rank, folder):
+    def message(action):
+        with pytest.raises(fol.Error) as caught:
+            action()
+        return str(caught.value)
+
+    def train(**options):
+        return lambda: fol.fit(make_theory(), make_batch(), steps=2, callback=pytest.fail, **options)
+
+    crisp = fol.compile("forall x: speed(x) <= 0.5", {"speed": nn.Linear(2, 1)})
+    return {
+        "values": message(lambda: lazy_with_shard(folder / "lazy.pt", 6, [slice(3), slice(2, 19)][rank])),
+        "shape": message(lambda: lazy_with_shard(folder / "lazy.pt", 6, [slice(3), slice(4, 20)][rank])),
+        "checkpoint": message(train(checkpoint=folder / "run.pt" / "run.pt")),
+        "tensorboard": message(train(tensorboard=folder / "run.pt" / "events")),
+        "crisp": message(lambda: fol.fit(crisp, {"Thing": torch.ones(3, 2)}, steps=2)),
+    }
+
+
 def work(rank, folder):
     warnings.simplefilter("error")
     found = {name: on_rows(rows[rank], sharded=["Sample"]) for name, rows in SHARDS.items()}
@@ -56,6 +95,10 @@ def work(rank, folder):
     found |= {"stopped": shuffled(path, stop=4), "resumed": shuffled(path), "unbroken": shuffled(None)}
     with pytest.raises(fol.CheckpointError, match="belongs to another run"):
         fol.fit(make_theory(width=5), make_batch(), steps=9, checkpoint=path)
+    interrupted(folder / "interrupted.pt", rank)
+    shard = SHARDS["uneven"][rank]
+    found["lazy"] = [lazy_with_shard(folder / "lazy.pt", steps, shard) for steps in (2, 5)][-1]
+    found |= {"lazy unbroken": lazy_with_shard(None, 5, shard), "refusals": refusals(rank, folder)}
     torch.save(found, folder / f"{rank}.pt")
 
 
@@ -88,6 +131,30 @@ def test_one_rank_stops_all_and_each_resumes_exactly(ranks):
         torch.testing.assert_close(found["resumed"], found["unbroken"], rtol=0, atol=0)
     assert ranks[0]["resumed"][1] != ranks[1]["resumed"][1]
     torch.testing.assert_close(ranks[0]["resumed"][0], ranks[1]["resumed"][0], rtol=0, atol=0)
+
+
+def test_ctrl_c_on_one_rank_saves_and_stops_all(folder):
+    assert torch.load(folder / "interrupted.pt", weights_only=True)["history"]["step"] == 3
+
+
+def test_lazy_modules_and_bound_shards_resume_exactly(ranks):
+    for found in ranks:
+        torch.testing.assert_close(found["lazy"], ranks[0]["lazy unbroken"], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("case", "message"),
+    [
+        ("values", "on rank 1, the data bound to `Sample`"),
+        ("shape", "on rank 1, the data bound to `Sample`"),
+        ("checkpoint", "cannot write"),
+        ("tensorboard", "cannot write"),
+        ("crisp", "cannot train `speed`"),
+    ],
+)
+def test_what_one_rank_finds_stops_all(ranks, case, message):
+    assert message in ranks[0]["refusals"][case]
+    assert ranks[0]["refusals"][case] == ranks[1]["refusals"][case]
 
 
 def test_the_number_of_processes_must_stay(folder):
