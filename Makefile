@@ -1,14 +1,31 @@
 PYTHON ?= python3
+WORKERS ?= 2
 BIN := .venv/bin
 READY := .venv/ready
+INSTALLED := build/installed
 
-.PHONY: demo test lint types bench
+.PHONY: demo test test-installed lint types bench
 
 demo: $(READY)
 	$(BIN)/python -m fol.examples.vrd train --model ltn --out runs/demo $(if $(DATA),--data "$(DATA)")
 
 test: $(READY)
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n $(WORKERS)
+
+# What a user gets: `pip install .` with the newest torch. The tests run from a copy, out of the checkout's reach.
+# setuptools would pack whatever an earlier build left in build/lib.
+test-installed: export PYTHONPATH :=
+test-installed:
+	rm -rf $(INSTALLED) build/lib
+	$(PYTHON) -m venv $(INSTALLED)/venv
+	$(INSTALLED)/venv/bin/python -m pip install --quiet .
+	$(INSTALLED)/venv/bin/python -m pip install --quiet $$(grep -E '^(hypothesis|mpmath|pytest|pytest-xdist)==' requirements.txt)
+	cp -R tests pyproject.toml $(INSTALLED)
+	cd $(INSTALLED) && venv/bin/python -c "import fol, sys, torch; print(fol.__file__, 'on torch', torch.__version__); \
+		sys.exit(not fol.__file__.startswith(sys.prefix))"
+	cd $(INSTALLED) && venv/bin/python -m pytest -q -n $(WORKERS) tests/compiler tests/properties \
+		--ignore tests/properties/test_planted.py
+	rm -rf $(INSTALLED)
 
 lint: $(READY) types
 	$(BIN)/ruff check .
