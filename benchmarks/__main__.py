@@ -32,6 +32,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.only and arguments.write:
         parser.error("--write needs all workloads")
+    if arguments.write and "peers" in arguments.parts and not arguments.tensorflow:
+        parser.error("--write needs --tensorflow, since a gain is over the fastest of all peers")
 
     def show(section: str, text: str) -> None:
         print(text, end="\n\n", flush=True)

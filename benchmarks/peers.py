@@ -36,11 +36,11 @@ class Outcome:
 
     @property
     def best_peer(self) -> str | None:
-        """LTNtorch's best form, or KENN2 for the Enhancer."""
-        peers = [name for name in (WRITTEN, BATCHED) if name in self.seconds] or [
-            name for name in self.seconds if name == FOREIGN
-        ]
-        return min(peers, key=self.seconds.__getitem__, default=None)
+        return self._fastest(WRITTEN, BATCHED, FOREIGN)
+
+    @property
+    def best_ltntorch(self) -> str | None:
+        return self._fastest(WRITTEN, BATCHED)
 
     @property
     def gain(self) -> float | None:
@@ -49,6 +49,11 @@ class Outcome:
     @property
     def over_hand(self) -> float:
         return self.seconds[FOL] / self.seconds[BY_HAND]
+
+    def _fastest(self, *names: str) -> str | None:
+        return min(
+            (name for name in names if name in self.seconds), key=self.seconds.__getitem__, default=None
+        )
 
 
 def contest_of(name: str, device: str) -> Contest:
@@ -71,7 +76,7 @@ def measure(name: str, device: str, tensorflow: str | None, cold: bool) -> Outco
             )
             check_loss(FOREIGN, other_loss, loss)
         outcome.seconds = in_turns(timers)
-    for contestant in (FOL, outcome.best_peer) if cold else ():
+    for contestant in (FOL, outcome.best_ltntorch) if cold else ():
         if contestant in contest.steps:
             outcome.first_call[contestant], outcome.megabytes[contestant] = in_fresh_process(
                 _cold_start, name, contestant, device
@@ -116,7 +121,7 @@ def cold_table(outcomes: Sequence[Outcome]) -> list[list[str]]:
     headings = ["Workload", "First call, fol", "LTNtorch", "TensorFlow", "Memory (MB), fol", "LTNtorch"]
     rows = [headings]
     for outcome in outcomes:
-        peer = outcome.best_peer if outcome.best_peer != FOREIGN else None
+        peer = outcome.best_ltntorch
         times = [milliseconds(outcome.first_call.get(name or "")) for name in (FOL, peer, FOREIGN)]
         rows.append([outcome.workload.name, *times, megabytes(outcome, FOL), megabytes(outcome, peer)])
     return rows

@@ -52,7 +52,7 @@ def write_plot(outcomes: Sequence[Outcome]) -> None:
     axes.set(
         xscale="log",
         xlim=(0.7 * min(1, *gains), None),
-        xlabel="times faster than the best form of LTNtorch (for the enhancer, KENN2)",
+        xlabel="times faster than the fastest peer (LTNtorch, LTN or KENN2)",
     )
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.invert_yaxis()

@@ -5,7 +5,7 @@ try:
 except ModuleNotFoundError as error:
     if error.name not in ("matplotlib", "pydantic", "scipy"):
         raise
-    sys.exit(f"error: this example needs {error.name}. Install it with: pip install 'torchfol[vrd]'")
+    sys.exit(f"error: this example needs {error.name}. In a clone of fol, run: pip install '.[vrd]'")
 
 if __name__ == "__main__":
     sys.exit(main())
