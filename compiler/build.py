@@ -72,8 +72,8 @@ def pack(items: Iterable[Any]) -> Node:
     return make(Pack, (), tuple(map(node_of, items)))
 
 
-def lazy(results: Iterable[Node], axes: Axes = ()) -> Node:
-    return make(Lazy, axes, tuple(results))
+def lazy(results: Iterable[Node], axes: Axes = (), parameters: Sequence[Node] = ()) -> Node:
+    return make(Lazy, axes, (*parameters, *results), len(parameters))
 
 
 def op(

@@ -1,17 +1,17 @@
 """Conjunctive normal form, for the Enhancer."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from itertools import count, product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from fol.compiler.passes.flatten_connectives import literal_order
-from fol.compiler.templates import descendants
 from fol.errors import Diagnostic, SourceError
 from fol.syntax import core
-from fol.syntax.core import And, Atom, Formula, Implies, Not, Or, Quantifier, Variable
+from fol.syntax.core import And, Atom, Formula, Implies, Not, Or, Quantifier, Variable, descendants
 from fol.syntax.knowledge import Axiom, Statement, Symbol
 
 MOST_CLAUSES = 64
@@ -46,6 +46,14 @@ class Clause(NamedTuple):
         body = Or(tuple(sorted(fuzzy, key=literal_order)))
         return Quantifier("forall", self.variables, _chain(And, guards) if guards else None, body)
 
+    def canonical(self, symbols: Mapping[str, Symbol]) -> str:
+        """Text that does not depend on the names of the variables, or on the order of the literals."""
+        clause = self
+        for number, variable in enumerate(self.variables):
+            clause = Clause(*_renamed(tuple(clause), variable, replace(variable, name=f"#{number}")))
+        parts = [sorted(_key(part, symbols) for part in group) for group in clause]
+        return json.dumps(parts, ensure_ascii=False)
+
     def _closed(self, guards: Sequence[Formula], body: Formula) -> Formula:
         guard = _chain(And, guards) if guards else None
         return Quantifier("forall", self.variables, guard, body) if self.variables else body
@@ -64,6 +72,7 @@ class _Refusal(Exception):
 def clauses_of(axioms: Sequence[Axiom], symbols: Mapping[str, Symbol]) -> list[NamedClause]:
     """Clauses that could move nothing are left out. Several of one axiom are `name/1`, `name/2`, ..."""
     found: list[NamedClause] = []
+    taken = {axiom.name for axiom in axioms}
     problems: dict[Statement, Diagnostic] = {}
     for axiom in axioms:
         try:
@@ -81,11 +90,10 @@ def clauses_of(axioms: Sequence[Axiom], symbols: Mapping[str, Symbol]) -> list[N
             clause for clause in clauses if any(_is_fuzzy(literal, symbols) for literal in clause.literals)
         ]
         for number, clause in enumerate(clauses, 1):
-            found.append(
-                NamedClause(
-                    f"{axiom.name}/{number}" if len(clauses) > 1 else axiom.name, clause, axiom.statement
-                )
-            )
+            names = (f"{axiom.name}{'/' * slashes}{number}" for slashes in count(1))
+            name = next(name for name in names if name not in taken) if len(clauses) > 1 else axiom.name
+            taken.add(name)
+            found.append(NamedClause(name, clause, axiom.statement))
     if problems:
         raise SourceError(problems.values())
     return found
@@ -154,6 +162,17 @@ class _Normalizer:
             variables += clause.variables
             guards += clause.guards
         return Clause(tuple(literals), tuple(variables), tuple(guards))
+
+
+def _key(node: Any, symbols: Mapping[str, Symbol]) -> str:
+    """Spelled out here, as stored digests must outlast changes to the printer. Members go by their names."""
+    if isinstance(node, core.Individual) and (members := symbols[node.domain].members):
+        return repr(members[node.row])
+    if isinstance(node, core.Expression):
+        return type(node).__name__ + _key(
+            tuple(getattr(node, f.name) for f in fields(cast(Any, node))), symbols
+        )
+    return f"({' '.join(_key(part, symbols) for part in node)})" if isinstance(node, tuple) else repr(node)
 
 
 def _variables_in(clauses: Sequence[Clause]) -> list[Variable]:

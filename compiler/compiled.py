@@ -8,6 +8,7 @@ from fol.compiler import pipeline
 from fol.compiler.formulas import Formulas
 from fol.compiler.inputs import Inputs, Setting
 from fol.compiler.options import Options, Semantics
+from fol.compiler.passes.batch_axioms import may_be_left_out
 from fol.compiler.pipeline import Program
 from fol.compiler.programs import Programs
 from fol.compiler.queries import compile_query
@@ -19,19 +20,19 @@ from fol.compiler.violations import ViolationFinder
 from fol.errors import Error, OptionError, Source, Span, did_you_mean
 from fol.syntax import KnowledgeBase
 from fol.syntax.knowledge import Symbol
-from fol.syntax.limits import deep_recursion
+from fol.syntax.limits import retry_if_deep
 
 
 class Compiled:
     """All that follows from the knowledge base and the options. A copy or a pickle works it out again."""
 
+    @retry_if_deep
     def __init__(self, knowledge: KnowledgeBase, options: Options) -> None:
         self.knowledge, self.options = knowledge, options
         self.semantics = semantics = Semantics(options)
         self.symbols = _with_exponents(knowledge, semantics)
         _check_sharded(semantics, self.symbols)
-        with deep_recursion():
-            self.batches = pipeline.prepare(knowledge.axioms, self.symbols, semantics)
+        self.batches = pipeline.prepare(knowledge.axioms, self.symbols, semantics)
         statements = dict.fromkeys(axiom.statement for axiom in knowledge.axioms)
         self.samples = any(statement.sample for statement in statements)
         scalars = [*(statement.weight for statement in statements), *semantics.exponents]
@@ -41,7 +42,7 @@ class Compiled:
             [name for name in scalars if isinstance(name, str)],
         )
         self.programs = Programs(usage, semantics, self._compile)
-        self.directory = Directory(knowledge.axioms, semantics.sat)
+        self.directory = Directory(knowledge.axioms, semantics)
         self.query = lru_cache(256)(partial(compile_query, knowledge, self.symbols, semantics))
         self.finder = lru_cache(4)(partial(ViolationFinder, knowledge, self.symbols, semantics))
 
@@ -59,7 +60,10 @@ class Compiled:
             callables = [name for name in inputs.usage.names if inputs.kind(name) == "callable"]
             check_sharding(self.batches, self.semantics.sharded, callables)
         formulas = Formulas(inputs, self.semantics)
-        truths, sat, loss, *logs = lower_theory(self.knowledge.axioms, self.batches, formulas)
+        axioms, batches = self.knowledge.axioms, self.batches
+        if not inputs.setting.validate and any(may_be_left_out(axiom.statement) for axiom in axioms):
+            batches = pipeline.prepare(axioms, self.symbols, self.semantics, may_be_nan=True)
+        truths, sat, loss, *logs = formulas.results(partial(lower_theory, axioms, batches))
         results = [truths, sat, loss, inputs.scalar(self.semantics.sat.p), *logs]
         return pipeline.finish(
             pipeline.resolve(results, formulas.atoms, self.semantics), inputs, self.semantics

@@ -118,13 +118,16 @@ class _Emitter:
                 indexes = [self._broadcast(index, node.axes) for index, _ in node.columns]
                 return call(indexing.ravel, indexes, [values[size] for _, size in node.columns])
             case ir.Lazy():
-                shared = ir.frontier(
-                    node.inputs,
+                own, results = node.inputs[: node.parameters], node.inputs[node.parameters :]
+                outside = ir.frontier(
+                    results,
                     lambda part: (
-                        part not in self._computed or isinstance(part, ir.Literal | ir.Pack | ir.Lazy)
+                        part not in own
+                        and (part not in self._computed or isinstance(part, ir.Literal | ir.Pack | ir.Lazy))
                     ),
                 )
-                function = self._attribute(Function("on_demand", shared, node.inputs, self._device))
+                shared = [part for part in outside if part not in own]
+                function = self._attribute(Function("on_demand", [*shared, *own], results, self._device))
                 return call(partial, function, *map(self._value, shared))
         raise NotImplementedError(type(node))
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from math import isfinite
 from typing import Any
 
@@ -17,7 +18,8 @@ from fol.compiler.options import Options, Semantics
 from fol.compiler.passes.batch_axioms import batch_axioms
 from fol.compiler.pipeline import Program
 from fol.compiler.programs import Programs, gather_bindings
-from fol.compiler.sources import SourceLike, read_source
+from fol.compiler.sources import read_source
+from fol.compiler.stored_weights import digests, match
 from fol.compiler.tables import Tabular
 from fol.compiler.usage import Usage
 from fol.errors import BindingError, OptionError
@@ -25,9 +27,9 @@ from fol.files import atomic_write
 from fol.runtime.boosts import at_least_zero
 from fol.runtime.markers import Logits
 from fol.runtime.subjects import describe
-from fol.syntax import KnowledgeBase, declarations, quote, show
+from fol.syntax import KnowledgeBase, Sets, SourceLike, declarations, quote, show
 from fol.syntax.knowledge import Axiom, Statement
-from fol.syntax.limits import deep_recursion
+from fol.syntax.limits import retry_if_deep
 
 
 class Weights(Tabular, dict[str, float]):
@@ -46,11 +48,18 @@ class Enhancer(nn.Module):
 
     fixed: Tensor
 
-    def __init__(self, source: SourceLike, initial_weight: float = 0.5, *, validate: bool = True) -> None:
+    def __init__(
+        self,
+        source: SourceLike,
+        initial_weight: float = 0.5,
+        *,
+        sets: Sets | None = None,
+        validate: bool = True,
+    ) -> None:
         super().__init__()
         if not (isinstance(initial_weight, int | float) and isfinite(initial_weight) and initial_weight >= 0):
             raise OptionError(f"initial_weight must be a finite number, at least 0; got {initial_weight!r}")
-        self.knowledge, self.validate = read_source(source), validate
+        self.knowledge, self.validate = read_source(source, sets), validate
         self._compiled = _Compiled(self.knowledge)
         starts: dict[bool, list[float]] = {False: [], True: []}
         for _, _, statement in self._compiled.clauses:
@@ -83,12 +92,14 @@ class Enhancer(nn.Module):
 
     def source(self) -> str:
         """The clauses as `.fol` text, with their present weights."""
-        lines = [declarations(self.knowledge)]
+        lines, digits = [declarations(self.knowledge)], 17 if self.learned.dtype == torch.float64 else 9
         for (name, clause, statement), weight in zip(
             self._compiled.clauses, self.weights.values(), strict=True
         ):
             formula = show(clause.written(), self.knowledge.symbols)
-            lines.append(f"{'@fixed ' * statement.fixed}@weight({weight:.9g}) {quote(name)}: {formula}")
+            lines.append(
+                f"{'@fixed ' * statement.fixed}@weight({weight:.{digits}g}) {quote(name)}: {formula}"
+            )
         return "\n".join(lines) + "\n"
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -99,12 +110,34 @@ class Enhancer(nn.Module):
     def extra_repr(self) -> str:
         return f"{len(self._compiled.clauses)} clauses"
 
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination[prefix + "clauses"] = self._compiled.digests.clone()
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Each weight goes to its clause. Without `clauses`, as from version 0.1.0, they go by position."""
+        _metadata, _strict, missing, unexpected, _errors = rest
+        own, stored = self._compiled.digests, state_dict.pop(prefix + "clauses", None)
+        weights = state_dict.get(prefix + "learned")
+        if stored is not None and weights is not None and stored.shape == (len(weights), *own.shape[1:]):
+            places = match(own, stored)
+            names = [clause.name for clause in self._compiled.clauses if not clause.statement.fixed]
+            missing += [
+                f"{prefix}learned[{name}]" for name, at in zip(names, places, strict=True) if at is None
+            ]
+            unexpected += [f"{prefix}learned[{at}]" for at in sorted(set(range(len(stored))) - set(places))]
+            if None in places:
+                weights = torch.cat([weights, self.learned.detach().to(weights)])
+            chosen = [len(stored) + at if place is None else place for at, place in enumerate(places)]
+            state_dict[prefix + "learned"] = weights[chosen]
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
     def _weights(self) -> Tensor:
         learned = at_least_zero(self.learned)
         return torch.cat([learned, self.fixed]) if len(self.fixed) else learned
 
     def _table(self, name: str, value: Any) -> Tensor:
-        table = as_tensors(value.grounding if isinstance(value, Logits) else value)
+        table = as_tensors(value.grounding if isinstance(value, Logits) else value, self.learned.device)
         if not isinstance(table, Tensor) or not table.is_floating_point():
             symbol = self.knowledge.symbols[name]
             message = f"{symbol.role} `{name}`: expected a table of logits, got {describe(value)}"
@@ -115,16 +148,16 @@ class Enhancer(nn.Module):
 class _Compiled:
     """All that follows from the knowledge base. A copy or a pickle works it out again."""
 
+    @retry_if_deep
     def __init__(self, knowledge: KnowledgeBase) -> None:
         self._knowledge, self._semantics = knowledge, Semantics(Options())
         symbols = knowledge.symbols
-        with deep_recursion():
-            self.clauses = clauses_of(knowledge.axioms, symbols)
-            axioms = [
-                Axiom(name, clause.guarded(symbols), Statement(name, statement.span))
-                for name, clause, statement in self.clauses
-            ]
-            self._batches = batch_axioms(axioms, symbols, enabled=True)
+        self.clauses = clauses_of(knowledge.axioms, symbols)
+        axioms = [
+            Axiom(name, clause.guarded(symbols), Statement(name, statement.span))
+            for name, clause, statement in self.clauses
+        ]
+        self._batches = batch_axioms(axioms, symbols, enabled=True)
         order = sorted(range(len(self.clauses)), key=lambda at: self.clauses[at].statement.fixed)
         self.slots = inverse(order)
         usage = Usage([batch.formula for batch in self._batches], symbols)
@@ -134,6 +167,13 @@ class _Compiled:
             if name in usage.required and symbols[name].role in ("predicate", "family")
         ]
         self.programs = Programs(usage, self._semantics, self._compile)
+
+    @cached_property
+    @retry_if_deep
+    def digests(self) -> Tensor:
+        return digests(
+            [clause for clause in self.clauses if not clause.statement.fixed], self._knowledge.symbols
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Compiled, (self._knowledge,)

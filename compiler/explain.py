@@ -58,7 +58,7 @@ def explain(program: Program, values: Sequence[Any], batches: Sequence[Batch], g
             rows.append((*quantifier.title, "depends on the data", "", "", ""))
             continue
         sizes, _, p = found
-        plan = quantifier.plan(sizes, plain_number(p), program.function.device)
+        plan = quantifier.plan(sizes, plain_number(p))
         strategy = str(plan.shortcut or "direct")
         if plan.tile is not None:
             tiles = f"tiles of {_product(plan.tile)}"

@@ -25,7 +25,7 @@ from fol.compiler.scope import Scope
 from fol.compiler.templates import Choice, Fold
 from fol.compiler.terms import Terms
 from fol.compiler.usage import SIMILAR
-from fol.runtime import activations, logics, logs, terms
+from fol.runtime import activations, edges, logics, logs, terms
 from fol.runtime.logics import Connective, Logic
 from fol.runtime.subjects import Subject
 from fol.syntax import core
@@ -33,9 +33,12 @@ from fol.syntax.core import Formula
 
 
 class Formulas:
-    def __init__(self, inputs: Inputs, semantics: Semantics) -> None:
+    def __init__(self, inputs: Inputs, semantics: Semantics, twin: "Formulas | None" = None) -> None:
+        """With a `twin` in log space, this gives the gradients that are missing there."""
         self.inputs, self.semantics, self.in_log = inputs, semantics, semantics.in_log
-        self.terms = Terms(inputs)
+        self._twin = twin
+        self.terms: Terms = twin.terms if twin else Terms(inputs)
+        self._plain: dict[Node, Node] = {}
         self.atoms = Atoms(
             self.terms,
             self._activate,
@@ -49,6 +52,16 @@ class Formulas:
         return scope.remember(
             (negated, falsity), formula, lambda: self._lower(formula, scope, negated, falsity)
         )
+
+    def results(self, lower: Callable[["Formulas"], list[Node]]) -> list[Node]:
+        """What `lower` gives: truths, and in log space perhaps the logarithms of the first of them."""
+        results = lower(self)
+        if not self._plain:
+            return results
+        truths, held = list(self._plain), list(self._plain.values())
+        linear = build.lazy(lower(Formulas(self.inputs, self.semantics.linear(), self)), parameters=held)
+        arguments = (*map(build.pack, (results, truths, held)), linear, self.inputs.setting.distributed)
+        return [build.item(op(edges.with_edges, *arguments), at) for at in range(len(results))]
 
     def truths(self, formula: Formula, scope: Scope) -> Node:
         """As plain numbers, whatever the space."""
@@ -131,7 +144,7 @@ class Formulas:
     def _similar(self, left: core.Term, right: core.Term, scope: Scope, flipped: bool) -> Node:
         if self.inputs.kind(SIMILAR) != UNBOUND:
             return self.atoms.atom(core.Atom(SIMILAR, (left, right)), scope, flipped)
-        a, b = self.terms.pair(left, right, scope, shielded=True)
+        a, b = self.terms.pair(left, right, scope, True, self.inputs.float_type)
         logarithm = pointwise(
             terms.negative_distance, a, b, self.inputs.float_type, self.inputs.subject(SIMILAR), terms=2
         )
@@ -144,6 +157,10 @@ class Formulas:
         return logarithm if step is None else pointwise(step, logarithm)
 
     def _activate(self, source: Node, subject: Subject, falsity: bool) -> Node:
+        if subject.activation is None and (self.in_log or self._twin):
+            source = self._plain.setdefault(source, op(edges.held_at_edges, source, axes=source.axes))
+        if self._twin:
+            source = op(torch.Tensor.to, source, torch.float64, axes=source.axes)
         for step in activations.STEPS[subject.activation, self.in_log, falsity]:
             source = op(step, source, axes=source.axes)
         return source

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 import numpy
+import torch
 from torch import Tensor, nn
 
 from fol.compiler.bindings import as_tensors
@@ -28,10 +29,31 @@ class Groundings(nn.Module):
 
     def __init__(self, bindings: Mapping[str, Any]) -> None:
         super().__init__()
+        # An array is read anew in each call, as torch cannot share them all, until its buffer is replaced.
+        self._arrays: dict[str, tuple[Any, Tensor]] = {}
         self._layout = {name: self._hold(value, f"g_{_encode(name)}") for name, value in bindings.items()}
 
     def current(self) -> dict[str, Any]:
         return {name: self._fetch(held) for name, held in self._layout.items()}
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        for key in self._arrays:
+            destination[prefix + key] = as_tensors(self._fetch(_Held(key)))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Bound data is the user's. Other values take its place in the theory, and are not written to it."""
+        bound = {key: tensor for key, tensor in self._buffers.items() if prefix + key in state_dict}
+        present = {key: as_tensors(self._fetch(_Held(key))) for key in bound}
+        # One that an optimizer may hold is a weight, and is loaded in place as a parameter is.
+        present = {key: data for key, data in present.items() if not (data.requires_grad and data.is_leaf)}
+        self._buffers.update({key: tensor.detach().clone() for key, tensor in present.items()})
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+        for key, tensor in present.items():
+            loaded = getattr(self, key)
+            is_alike = (loaded.dtype, loaded.device) == (tensor.dtype, tensor.device) and not tensor.is_meta
+            if is_alike and torch.equal(loaded, tensor):
+                self._buffers[key] = bound[key]
 
     def _hold(self, value: Any, key: str) -> Any:
         if isinstance(value, Logits):
@@ -43,6 +65,8 @@ class Groundings(nn.Module):
             return _Held(key)
         if isinstance(value, Tensor | numpy.ndarray):
             self.register_buffer(key, as_tensors(value))
+            if isinstance(value, numpy.ndarray):
+                self._arrays[key] = value, getattr(self, key)
             return _Held(key)
         if isinstance(owner := getattr(value, "__self__", None), nn.Module):
             self.add_module(key, owner)
@@ -57,7 +81,9 @@ class Groundings(nn.Module):
 
     def _fetch(self, held: Any) -> Any:
         if isinstance(held, _Held):
-            return getattr(self, held.key)
+            array, buffer = self._arrays.get(held.key, (None, None))
+            value = getattr(self, held.key)
+            return array if value is buffer and not torch.compiler.is_compiling() else value
         if isinstance(held, Logits):
             return Logits(self._fetch(held.grounding), held.softmax)
         if isinstance(held, Tuples):

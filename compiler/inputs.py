@@ -14,6 +14,7 @@ from fol.compiler.usage import Usage
 from fol.errors import BindingError
 from fol.runtime import inputs, relations, terms
 from fol.runtime.costs import Limits
+from fol.runtime.devices import workplace
 from fol.runtime.relations import RelationReader
 from fol.runtime.subjects import Subject
 
@@ -31,7 +32,7 @@ class Setting(NamedTuple):
 class Inputs:
     def __init__(self, usage: Usage, setting: Setting, limits: Limits) -> None:
         self.usage, self.symbols, self.setting, self.limits = usage, usage.symbols, setting, limits
-        self.device = setting.device
+        self.device = workplace(setting.device)
         self._kinds: Mapping[str, str] = dict(zip(usage.names, setting.kinds, strict=True))
         self.parameters = {name: make(Input, (), (), name) for name in usage.names}
         self._subjects: dict[str, Subject] = {}
@@ -57,10 +58,12 @@ class Inputs:
                 name,
                 symbol.role,
                 symbol.span,
+                self.device,
                 len(symbol.signature),
                 symbol.size,
                 activation,
                 self.setting.validate,
+                None if self.device == self.setting.device else self.setting.device,
             )
         return self._subjects[name]
 
@@ -105,10 +108,10 @@ class Inputs:
             return None
         return op(inputs.sized, self.binding(domain), self.size(domain), axes=(ROWS,))
 
-    def value(self, name: str) -> Node:
+    def value(self, name: str, floats: Node | None = None) -> Node:
         """A binding, with a Python number as a tensor."""
         if self.kind(name) == "number":
-            return op(inputs.constant, self.binding(name), self.float_type, self.device)
+            return op(inputs.constant, self.binding(name), floats or self.float_type, self.device)
         return self.binding(name)
 
     def scalar(self, value: float | str) -> Node:

@@ -150,7 +150,9 @@ class Run(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Lazy(Node):
-    """A function without arguments that gives the inputs, which are not computed unless it is called."""
+    """A function from the first inputs to the others, which are not computed unless it is called."""
+
+    parameters: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -29,7 +29,7 @@ from fol.runtime.shortcuts import Footprint
 class Kernel:
     def __init__(self, node: Reduce, device: torch.device, is_kept: Callable[[Node], bool]) -> None:
         """`is_kept` tells the nodes that are kept from one call to the next if they stay outside."""
-        self.node, self._device, self._is_kept = node, device, is_kept
+        self.node, self.device, self._is_kept = node, device, is_kept
         self._known: dict[Node, bool] = {}
         sizes = node.inputs[4].inputs
         self.inputs = [found for found in frontier(node.inputs[:3], self.inside) if found not in sizes]
@@ -46,9 +46,9 @@ class Kernel:
             map(self._is_kept, self.steps(results))
         ):  # such as a mask, which lasts while there is one tile
             results = keep_indexes(
-                results, self._device, {node: self._is_kept(node) for node in self._parameters}
+                results, self.device, {node: self._is_kept(node) for node in self._parameters}
             )
-        return Function(name, self._parameters, results, self._device)
+        return Function(name, self._parameters, results, self.device)
 
     def steps(self, results: Sequence[Node]) -> list[Node]:
         """The tensors that a tile computes for these results."""

@@ -1,7 +1,7 @@
 """The options of `fol.compile`, checked, and the operators that they stand for."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 from fol.errors import OptionError, did_you_mean
@@ -50,6 +50,7 @@ class Rule(NamedTuple):
 
 class Semantics:
     def __init__(self, options: Options) -> None:
+        self._options = options
         self.in_log = _one_of("space", options.space, ("linear", "log")) == "log"
         self.logic = options.logic if isinstance(options.logic, Logic) else find_logic(str(options.logic))
         if self.in_log and self.logic not in (PRODUCT, GODEL):
@@ -70,6 +71,9 @@ class Semantics:
         if isinstance(options.sharded, str):
             raise OptionError(f"sharded takes a list of domains, as in sharded=[{options.sharded!r}]")
         self.sharded = frozenset(options.sharded)
+
+    def linear(self) -> "Semantics":
+        return Semantics(replace(self._options, space="linear"))
 
     def rule(self, spec: AggregatorSpec) -> Rule:
         if spec.exponent is not None:

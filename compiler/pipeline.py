@@ -37,11 +37,13 @@ def simplify(formula: Formula, symbols: Mapping[str, Symbol], semantics: Semanti
     return formula
 
 
-def prepare(axioms: Sequence[Axiom], symbols: Mapping[str, Symbol], semantics: Semantics) -> list[Batch]:
+def prepare(
+    axioms: Sequence[Axiom], symbols: Mapping[str, Symbol], semantics: Semantics, may_be_nan: bool = False
+) -> list[Batch]:
     simplified = [
         Axiom(axiom.name, simplify(axiom.formula, symbols, semantics), axiom.statement) for axiom in axioms
     ]
-    return batch_axioms(simplified, symbols, "batch" in semantics.passes)
+    return batch_axioms(simplified, symbols, "batch" in semantics.passes, may_be_nan=may_be_nan)
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def finish(
 ) -> Program:
     results, runs = cut_kernels(results, semantics, inputs.device)
     jobs = pack(pack([run.inputs[0], run.inputs[1], run.inputs[3]]) for run in runs)
-    check = op(quantifiers.check_work, semantics.limits, inputs.device, jobs)
+    check = op(quantifiers.check_work, semantics.limits, jobs)
     roots = keep_indexes(
         [check, *(merge_calls(results) if "share" in semantics.passes else results)], inputs.device, {}
     )

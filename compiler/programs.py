@@ -9,19 +9,20 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from fol.compiler.bindings import DENSE, UNBOUND, classify
+from fol.compiler.bindings import DENSE, UNBOUND, classify, own_tensors
 from fol.compiler.inputs import Inputs, Setting
 from fol.compiler.options import Semantics
 from fol.compiler.pipeline import Program
 from fol.compiler.usage import Usage
-from fol.errors import BindingError, did_you_mean
+from fol.errors import BindingError, Error, did_you_mean
 from fol.runtime import costs
-from fol.runtime.indexing import tensors
-from fol.runtime.markers import Tuples
+from fol.runtime.devices import CPU, moved, workplace
+from fol.runtime.indexing import map_value
+from fol.runtime.markers import Logits, Tuples
+from fol.runtime.modules import modules_of
 from fol.syntax.knowledge import Symbol
-from fol.syntax.limits import deep_recursion
+from fol.syntax.limits import retry_if_deep
 
-CPU = torch.device("cpu")
 # The tracer of torch.compile can pass only constants to plain Python.
 BY_KEY: WeakValueDictionary[str, "Programs"] = WeakValueDictionary()
 
@@ -37,34 +38,50 @@ class Programs:
 
     def read(self, bindings: Mapping[str, Any]) -> tuple[tuple[str, ...], list[Any], torch.device]:
         """The kinds and the values of the symbols in use, and the device that the work belongs on."""
-        kinds, values, device = [], [], CPU
-        has_data = False
+        device, kinds, values = self._device(bindings), [], []
+        here = workplace(device)
         for symbol in self._symbols:
             kind, value = (
-                classify(bindings[symbol.name], symbol) if symbol.name in bindings else (UNBOUND, None)
+                classify(bindings[symbol.name], symbol, here) if symbol.name in bindings else (UNBOUND, None)
             )
+            if here != device and kind.split()[0] in ("data", "bools"):
+                value = map_value(Tensor.cpu, value)
             is_dense = symbol.name in self.usage.chained and _is_dense(value)
             kinds.append(f"{kind} {DENSE}" if is_dense else kind)
             values.append(value)
-            if isinstance(value, Tensor) or kind == "data":
-                leaf = value if isinstance(value, Tensor) else tensors(value)[0]
-                has_data = has_data or (leaf.ndim > 0 and symbol.role != "relation")
-                device = device if leaf.is_cpu else leaf.device
-        if not has_data and device == CPU:
-            device = _device_of_modules(values)
         return tuple(kinds), values, device
 
+    def _device(self, bindings: Mapping[str, Any]) -> torch.device:
+        """That of the tensors, or if they leave it open, of the modules."""
+        has_data = False
+        for symbol in self._symbols:
+            value = bindings.get(symbol.name)
+            if symbol.role != "relation" or isinstance(value, Tensor):
+                for tensor in own_tensors(value):
+                    if not tensor.is_cpu:
+                        return tensor.device
+                    has_data = has_data or (tensor.ndim > 0 and symbol.role != "relation")
+        for symbol in () if has_data else self._symbols:
+            value = bindings.get(symbol.name)
+            grounding = value.grounding if isinstance(value, Logits) else value
+            for module in modules_of(grounding) if callable(grounding) else ():
+                for parameter in module.parameters():
+                    return parameter.device
+        return CPU
+
+    @retry_if_deep
     def find(self, setting: Setting) -> Program:
-        program = self.compiled.get(setting)
-        if program is None:
-            with deep_recursion():
-                program = self.compiled[setting] = self._compile(
-                    Inputs(self.usage, setting, self._semantics.limits)
-                )
-        return program
+        if setting not in self.compiled:
+            self.compiled[setting] = self._compile(Inputs(self.usage, setting, self._semantics.limits))
+        return self.compiled[setting]
 
     def run(self, bindings: Mapping[str, Any], flags: tuple[bool, ...], *more: Any) -> tuple[Any, ...]:
         """`flags` are the last fields of a Setting, and `more` the arguments that are not symbols."""
+        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+            raise Error(
+                "torch.jit.trace cannot record rules: it would keep this call's sizes, relations and plan, "
+                "and give wrong numbers for other inputs; use torch.compile"
+            )
         kinds, values, device = self.read(bindings)
         if torch.compiler.is_compiling():
             from fol.compiler.traced import traced_function
@@ -72,8 +89,10 @@ class Programs:
             function = traced_function(self, kinds, device, flags)
         else:
             function = self.find(Setting(kinds, device, *flags)).function
-        results: tuple[Any, ...] = function(*values, *more)
-        return results[1:]
+        results: tuple[Any, ...] = function(*values, *more)[1:]
+        if workplace(device) == device:
+            return results
+        return tuple(moved(result, device) if isinstance(result, Tensor) else result for result in results)
 
 
 def gather_bindings(
@@ -115,11 +134,3 @@ def _is_dense(relation: Any) -> bool:
     return is_list and tensor.shape[1] > costs.DENSE_SHARE * prod(
         [top + 1 for top in tensor.amax(1).tolist()]
     )
-
-
-def _device_of_modules(values: Iterable[Any]) -> torch.device:
-    for value in values:
-        if isinstance(value, torch.nn.Module):
-            for parameter in value.parameters():
-                return parameter.device
-    return CPU

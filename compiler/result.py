@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
-from fol.compiler.options import Rule
+from fol.compiler.options import Rule, Semantics
 from fol.compiler.tables import Tabular
 from fol.errors import Error, did_you_mean
 from fol.runtime.aggregators import Dual, Exponent
+from fol.runtime.devices import workplace
+from fol.runtime.edges import mended
 from fol.runtime.groups import group
-from fol.runtime.logs import finish_log, to_log
+from fol.runtime.logs import ZERO_BOUND, finish_log, to_log
 from fol.syntax.knowledge import Axiom
 
 
@@ -22,9 +25,9 @@ class UnknownAxiom(Error, KeyError):
 class Directory:
     """Where each axiom, and each `for` statement, is among a result's truths."""
 
-    def __init__(self, axioms: Sequence[Axiom], sat: Rule) -> None:
+    def __init__(self, axioms: Sequence[Axiom], semantics: Semantics) -> None:
         self.names = tuple(axiom.name for axiom in axioms)
-        self.sat = sat
+        self.sat, self.linear_sat = semantics.sat, semantics.linear().sat
         self.places: dict[str, int | slice] = {}
         for place, axiom in enumerate(axioms):
             self.places[axiom.name] = place
@@ -62,10 +65,19 @@ class Result(Tabular):
             raise UnknownAxiom(f"there is no axiom `{name}`" + (f"; {near}" if near else ""))
         if isinstance(place, int):
             return self.truths[place]
-        values, rule = (self._logs[0] if self._logs else self.truths)[place], self._directory.sat
+        if not self._logs:
+            return self._sat(self.truths[place], self._directory.sat)
+        truths, linear = self.truths[place], self._directory.linear_sat
+        result = self._sat(self._logs[0][place], self._directory.sat).exp()
+        # An axiom that is exactly false has its gradient in its truth alone.
+        held = torch.where(self._logs[0][place] < ZERO_BOUND, truths.detach(), truths)
+        return mended([result], [self._sat(truths, linear)], [self._sat(held, linear)])[0]
+
+    def _sat(self, values: Tensor, rule: Rule) -> Tensor:
         reducer = Dual(rule.reducer.in_log, rule.reducer) if rule.dual else rule.reducer
-        result = reducer.reduce(values, group(values, (0,)), self._exponent).squeeze(0)
-        return result.exp() if self._logs else result
+        here = values.to(workplace(values.device))
+        p = self._exponent.to(here.device) if isinstance(self._exponent, Tensor) else self._exponent
+        return reducer.reduce(here, group(here, (0,)), p).squeeze(0).to(values.device)
 
     def __contains__(self, name: object) -> bool:
         return name in self._directory.places

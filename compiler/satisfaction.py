@@ -11,7 +11,7 @@ from fol.compiler.aggregation import Aggregation, opposite, refined
 from fol.compiler.build import NOTHING, const, op, pointwise, take
 from fol.compiler.formulas import Formulas
 from fol.compiler.ir import Axis, Map, Node
-from fol.compiler.passes.batch_axioms import Batch
+from fol.compiler.passes.batch_axioms import Batch, may_be_left_out
 from fol.compiler.scope import Scope
 from fol.runtime import inputs, logs, quantifiers
 from fol.runtime.aggregators import Custom, Extreme, Mean
@@ -29,14 +29,44 @@ class _Part(NamedTuple):
 def lower_theory(axioms: Sequence[Axiom], batches: Sequence[Batch], formulas: Formulas) -> list[Node]:
     """The truths, sat, the loss, and in log space the logarithms of the first two."""
     in_log, setting = formulas.in_log, formulas.inputs.setting
-    plain: list[_Part] = []
-    dual: list[_Part] = []  # truths that are 1 minus an error, which is known more exactly
+    parts, counted = [], []
     for batch in batches:
         scope = formulas.terms.batch_scope(batch)
         formulas.quantifiers.sample(batch.formula, batch.statement.sample if setting.sampling else None)
-        part = _Part(
-            formulas.lower(batch.formula, scope), scope.axes[0] if scope.axes else None, batch.places
-        )
+        node = formulas.lower(batch.formula, scope)
+        parts.append(_Part(node, scope.axes[0] if scope.axes else None, batch.places))
+        if not setting.validate and may_be_left_out(batch.statement):
+            weight = formulas.inputs.scalar(batch.statement.weight or 0.0)
+            node = op(inputs.unless_left_out, node, weight, axes=node.axes)
+        counted.append(parts[-1]._replace(node=node))
+    truths, errors = _side_by_side(counted, formulas)
+    (axis,), rule = truths.node.axes, formulas.semantics.sat
+    weights = _weights([axioms[place] for place in truths.places], axis, formulas)
+    if len(axioms) == 1 and weights is NOTHING and not isinstance(rule.reducer, Custom):
+        sat = counted[0].node
+    else:
+        scope = Scope(axioms[0].statement.span, ("all", "sat"), (axis,))
+        aggregation = Aggregation(scope, rule, formulas.inputs.scalar(rule.p), True, weights=weights)
+        sat = aggregation.result(lambda falsity: (errors if falsity else truths).node, False, precise=True)
+    ordered, _, places = _side_by_side(parts, formulas)[0]
+    if places != sorted(places):
+        ordered = take(ordered, {axis: const(build.inverse(places), (axis,))})
+    if in_log:
+        linear = [
+            pointwise(torch.exp, ordered),
+            pointwise(torch.exp, sat),
+            pointwise(logs.one_minus_exp, sat),
+        ]
+        return [*linear, ordered, sat]
+    return [ordered, sat, opposite(sat, in_log)]
+
+
+def _side_by_side(parts: Sequence[_Part], formulas: Formulas) -> tuple[_Part, _Part]:
+    """All the truths, and their opposites."""
+    in_log = formulas.in_log
+    plain: list[_Part] = []
+    dual: list[_Part] = []  # truths that are 1 minus an error, which is known more exactly
+    for part in parts:
         is_dual = isinstance(part.node, Map) and part.node.function is quantifiers.refined_complement
         (dual if is_dual else plain).append(part)
 
@@ -46,30 +76,10 @@ def lower_theory(axioms: Sequence[Axiom], batches: Sequence[Batch], formulas: Fo
     plain = [_joined(plain)] if len(plain) > 1 else plain
     errors = _joined(opposites(plain + dual))
     # One check tells if any truth is near 0 and needs its own. Across ranks, each must be checked by all.
-    if len(dual) > 1 and not setting.distributed:
+    if len(dual) > 1 and not formulas.inputs.setting.distributed:
         each = _joined(dual)
         dual = [each._replace(node=refined(_joined(opposites(dual)).node, each.node, in_log))]
-    truths = _joined(plain + dual)
-    (axis,), rule = truths.node.axes, formulas.semantics.sat
-    weights = _weights([axioms[place] for place in truths.places], axis, formulas)
-    if len(axioms) == 1 and weights is NOTHING and not isinstance(rule.reducer, Custom):
-        sat = (plain + dual)[0].node
-    else:
-        scope = Scope(axioms[0].statement.span, ("all", "sat"), (axis,))
-        aggregation = Aggregation(scope, rule, formulas.inputs.scalar(rule.p), True, weights=weights)
-        sat = aggregation.result(lambda falsity: (errors if falsity else truths).node, False, precise=True)
-    ordered = truths.node
-    if truths.places != sorted(truths.places):
-        ordered = take(ordered, {axis: const(build.inverse(truths.places), (axis,))})
-    if in_log:
-        return [
-            pointwise(torch.exp, ordered),
-            pointwise(torch.exp, sat),
-            pointwise(logs.one_minus_exp, sat),
-            ordered,
-            sat,
-        ]
-    return [ordered, sat, opposite(sat, in_log)]
+    return _joined(plain + dual), errors
 
 
 def _joined(parts: Sequence[_Part]) -> _Part:

@@ -38,6 +38,7 @@ class Scope:
     masks: tuple[Mask, ...] = ()
     outer: Indexes = field(default_factory=dict)  # each axis around the innermost quantifier, as an index
     repeats: Node = NOTHING  # how many instances each sampled one stands for
+    trial: Node | None = None  # set where a guard is tried on candidates, whose calls no other use shares
     depth: int = 0
     level: int = 0  # axes made so far; as their names, it makes axioms share nodes up to renaming
     _memo: dict[Hashable, tuple[Any, object]] = field(default_factory=dict, init=False)

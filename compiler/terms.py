@@ -11,13 +11,14 @@ from fol.compiler.inputs import Inputs
 from fol.compiler.ir import Axes, Axis, Node, Output, Site, make
 from fol.compiler.passes.batch_axioms import Batch
 from fol.compiler.scope import Scope, conjunction
-from fol.compiler.templates import Counter, Slot, parts
+from fol.compiler.templates import Counter, Slot
 from fol.runtime import calls, indexing, inputs, terms
 from fol.runtime.subjects import Subject
 from fol.syntax import core
-from fol.syntax.core import Expression, Term
+from fol.syntax.core import Term
 
 INTEGERS = "integers"
+WIDEST = node_of(torch.float64)
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Terms:
     def __init__(self, bound: Inputs) -> None:
         self.inputs = bound
         self._operations: dict[str, Subject] = {}
+        self._in_trials: dict[tuple[Subject, Node], Subject] = {}
 
     def batch_scope(self, batch: Batch) -> Scope:
         scope = Scope(batch.statement.span, (batch.title, ""))
@@ -86,16 +88,20 @@ class Terms:
         index = pointwise(terms.integers, self.value(term, scope), scope.span, terms=1)
         return pointwise(terms.within, index, bound, self.needed(scope, index.axes), subject, scope.span)
 
-    def value(self, term: Term, scope: Scope, shielded: bool = False) -> Node:
-        """With `shielded`, values that no instance needs are replaced before they can spoil a gradient."""
+    def value(self, term: Term, scope: Scope, shielded: bool = False, floats: Node = WIDEST) -> Node:
+        """With `shielded`, values that no instance needs are replaced before they can spoil a gradient.
+
+        `floats` is the type of Python's floats and of quotients of integers, if no operand gives one.
+        """
         match term:
             case core.Number() | Slot(domain=None):
-                return self._literal(term, scope)
+                literal = self._literal(term, scope)
+                return literal if self._is_integer(term) else pointwise(terms.cast_floats, literal, floats)
             case core.Arithmetic(symbol, left, right):
-                a, b = self.pair(left, right, scope, shielded)
+                a, b = self.pair(left, right, scope, shielded, floats)
                 if symbol in "/%":
                     b = self._shield(b, scope, build.axes_of([a, b]))
-                quotients = self.inputs.float_type if symbol == "/" else None
+                quotients = floats if symbol == "/" else None
                 return pointwise(terms.arithmetic, a, b, symbol, quotients, scope.span, terms=2)
             case core.Index(vector, position) if not isinstance(position, core.Number):
                 vectors, index = self.value(vector, scope, shielded), self.value(position, scope)
@@ -104,23 +110,17 @@ class Terms:
                         torch.mul, pointwise(terms.integers, index, scope.span, terms=1), needed
                     )
                 return pointwise(terms.component, vectors, index, scope.span, terms=2)
-        value = self.pooled(term, scope).value
+        value = self.pooled(term, scope, floats).value
         return self._shield(value, scope, value.axes) if shielded else value
 
-    def pair(self, left: Term, right: Term, scope: Scope, shielded: bool = False) -> tuple[Node, Node]:
-        """Two operands. As in torch, a float in the source takes the type of the other."""
+    def pair(
+        self, left: Term, right: Term, scope: Scope, shielded: bool = False, floats: Node = WIDEST
+    ) -> tuple[Node, Node]:
+        """Two operands. As in torch, a Python float takes the type of the value beside it."""
+        floats = self._float_type([left, right], scope, floats)
+        return self.value(left, scope, shielded, floats), self.value(right, scope, shielded, floats)
 
-        def operand(term: Term, other: Term) -> Node:
-            value = self.value(term, scope, shielded)
-            return (
-                pointwise(terms.cast_floats, value, self._float_type(other, scope))
-                if _has_float_literals(term)
-                else value
-            )
-
-        return operand(left, right), operand(right, left)
-
-    def pooled(self, term: Term, scope: Scope, beside: Term | None = None) -> Pooled:
+    def pooled(self, term: Term, scope: Scope, floats: Node = WIDEST) -> Pooled:
         match term:
             case (
                 core.Variable(domain=str(domain))
@@ -135,31 +135,26 @@ class Terms:
             case _ if self._is_integer(term):
                 return Pooled(None, self.value(term, scope), NOTHING, INTEGERS)
             case core.Number() | Slot():
-                return self._floats(
-                    term, scope, self.inputs.float_type if beside is None else self._float_type(beside, scope)
-                )
+                return self._floats(term, scope, floats)
             case core.Constant(name):
-                pool = op(indexing.merge_axes, self.inputs.value(name), 0, axes=(ROWS,))
+                pool = op(indexing.merge_axes, self.inputs.value(name, floats), 0, axes=(ROWS,))
                 return Pooled(pool, const([0]), node_of(1), pool)
             case core.Field(record, key) | core.Index(record, core.Number(key)):
                 return self._field(self.pooled(record, scope), key, scope)
             case core.DetachTerm(operand):
-                inner = self.pooled(operand, scope)
+                inner = self.pooled(operand, scope, floats)
                 if inner.pool is None:
                     return inner
                 return replace(
                     inner, pool=op(terms.detach, inner.pool, axes=(ROWS,)), origin=("detach", inner.origin)
                 )
             case core.Apply(name, arguments):
-                return self._apply(name, arguments, scope)
+                return scope.remember("applied", term, lambda: self._apply(name, arguments, scope))
             case core.Arithmetic(symbol, left, right):
-                function = op(terms.on_rows, terms.arithmetic, symbol, self.inputs.float_type, scope.span)
-                return self._operation(
-                    symbol,
-                    function,
-                    [self.pooled(left, scope, right), self.pooled(right, scope, left)],
-                    scope,
-                )
+                floats = self._float_type([term], scope, floats)
+                function = op(terms.on_rows, terms.arithmetic, symbol, floats, scope.span)
+                operands = [self.pooled(side, scope, floats) for side in (left, right)]
+                return self._operation(symbol, function, operands, scope)
             case core.Index(vector, position):
                 function = op(terms.on_rows, terms.component, scope.span)
                 return self._operation(
@@ -179,6 +174,8 @@ class Terms:
             for node in (argument.pool or NOTHING, argument.index, argument.bound)
         ]
         origins = tuple(argument.origin for argument in arguments)
+        if scope.trial is not None:
+            subject = self._in_trials.setdefault((subject, scope.trial), replace(subject))
         site = make(Site, axes, (callee, needed, *operands), subject, origins)
         output = make(Output, (ROWS,), (site,))
         return Pooled(output, site, op(calls.length, output), (subject, origins))
@@ -186,8 +183,10 @@ class Terms:
     def call_symbol(
         self, name: str, arguments: Sequence[Term], scope: Scope, where: Node = NOTHING
     ) -> Pooled:
-        pooled = [self.pooled(argument, scope) for argument in arguments]
-        return self.call(self.inputs.binding(name), self.inputs.subject(name), pooled, scope, where)
+        callee = self.inputs.binding(name)
+        floats = op(terms.float_type, self._float_type(arguments, scope, self.inputs.float_type), callee)
+        pooled = [self.pooled(argument, scope, floats) for argument in arguments]
+        return self.call(callee, self.inputs.subject(name), pooled, scope, where)
 
     def table_indexes(self, name: str, arguments: Sequence[Term], scope: Scope) -> list[tuple[Node, Node]]:
         """An index and a size for each argument axis of a table."""
@@ -206,7 +205,9 @@ class Terms:
         return Pooled(pool, build.ravel(self.table_indexes(name, arguments, scope)), NOTHING, pool)
 
     def _operation(self, name: str, function: Node, operands: Sequence[Pooled], scope: Scope) -> Pooled:
-        subject = self._operations.setdefault(name, Subject(name, "function", scope.span, arity=2))
+        subject = self._operations.setdefault(
+            name, Subject(name, "function", scope.span, self.inputs.device, 2)
+        )
         return self.call(function, subject, operands, scope)
 
     def _field(self, record: Pooled, key: str | float, scope: Scope) -> Pooled:
@@ -232,9 +233,15 @@ class Terms:
         index = self.by_counters([places[value] for value in values], counters, scope)
         return Pooled(pool, index, node_of(len(places)), pool)
 
-    def _float_type(self, term: Term, scope: Scope) -> Node:
-        pools = [self.pooled(leaf, scope).pool for leaf in _operands(term) if not _is_literal(leaf)]
-        return op(terms.float_type, self.inputs.float_type, *filter(None, pools))
+    def _float_type(self, beside: Sequence[Term], scope: Scope, fallback: Node) -> Node:
+        typed = [leaf for term in beside for leaf in _operands(term) if not self._is_python_number(leaf)]
+        pools = list(filter(None, [self.pooled(leaf, scope).pool for leaf in typed]))
+        return op(terms.float_type, fallback, *pools) if pools else fallback
+
+    def _is_python_number(self, term: Term) -> bool:
+        if isinstance(term, core.Constant):
+            return self.inputs.kind(term.name) == "number"
+        return isinstance(term, core.Number) or (isinstance(term, Slot) and term.domain is None)
 
     def _shield(self, value: Node, scope: Scope, axes: Axes) -> Node:
         needed = self.needed(scope, axes)
@@ -261,19 +268,7 @@ def _operands(term: Term) -> Iterator[Term]:
         yield from (*_operands(term.left), *_operands(term.right))
     elif isinstance(term, core.Index) and not isinstance(term.position, core.Number):
         yield from _operands(term.vector)
+    elif isinstance(term, core.DetachTerm):
+        yield from _operands(term.operand)
     else:
         yield term
-
-
-def _has_float_literals(term: Term) -> bool:
-    """Whether the term is made of literals alone, and is not an integer."""
-    numbers = [
-        leaf.values[0] if isinstance(leaf, Slot) else getattr(leaf, "value", 0) for leaf in _operands(term)
-    ]
-    return _is_literal(term) and any(isinstance(number, float) for number in numbers)
-
-
-def _is_literal(term: Expression) -> bool:
-    if isinstance(term, core.Arithmetic):
-        return all(map(_is_literal, parts(term)))
-    return isinstance(term, core.Number) or (isinstance(term, Slot) and term.domain is None)

@@ -1,7 +1,7 @@
 """A compiled knowledge base, as a torch module."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, overload
 
 from torch import Tensor, nn
 
@@ -12,19 +12,22 @@ from fol.compiler.groundings import Groundings
 from fol.compiler.options import Options, read_options
 from fol.compiler.programs import gather_bindings
 from fol.compiler.result import Result
-from fol.compiler.sources import SourceLike, read_source
+from fol.compiler.sources import read_source
 from fol.compiler.violations import Violations
 from fol.errors import OptionError
+from fol.runtime.indexing import owned
 from fol.runtime.ranks import has_process_group
-from fol.syntax import KnowledgeBase
+from fol.syntax import KnowledgeBase, Sets, SourceLike, require_positive_weight
 from fol.syntax.knowledge import Symbol
 
 Bindings = Mapping[str, Any]
 
 
-def compile(source: SourceLike, groundings: Bindings | None = None, **options: Any) -> "Theory":
+def compile(
+    source: SourceLike, groundings: Bindings | None = None, *, sets: Sets | None = None, **options: Any
+) -> "Theory":
     """Compiles a knowledge base, source text or a `Path`. `groundings` binds symbols for every call."""
-    return Theory(read_source(source), groundings, read_options(options))
+    return Theory(read_source(source, sets), groundings, read_options(options))
 
 
 class Theory(nn.Module):
@@ -32,6 +35,7 @@ class Theory(nn.Module):
 
     def __init__(self, knowledge: KnowledgeBase, groundings: Bindings | None, options: Options) -> None:
         super().__init__()
+        require_positive_weight(knowledge)
         self.knowledge, self.options, self.validate = knowledge, options, options.validate
         self._compiled = Compiled(knowledge, options)
         groundings = gather_bindings(groundings, {}, self._compiled.symbols)
@@ -46,13 +50,27 @@ class Theory(nn.Module):
     def forward(self, bindings: Bindings | None = None, /, **more: Any) -> Result:
         compiled = self._compiled
         truths, sat, loss, exponent, *logs = compiled.programs.run(self._bind(bindings, more), self._flags())
+        # Copies, as they may be kept tensors, the user's own, or saved for the backward pass.
+        truths, sat, loss = truths.clone(), sat.clone(), loss.clone()
         return Result(truths, sat, loss, tuple(logs), compiled.directory, exponent)
 
-    def query(self, text: str, bindings: Bindings | None = None, /, **more: Any) -> Tensor:
-        """The truth of a formula. With a head, as in `x, y: ride(y, x)`, it has an axis for each variable."""
-        programs = self._compiled.query(text)
-        truths: Tensor = programs.run(self._bind(bindings, more, programs.usage.symbols), (self.validate,))[0]
-        return truths
+    @overload
+    def query(self, text: str, bindings: Bindings | None = None, /, **more: Any) -> Tensor: ...
+
+    @overload
+    def query(self, text: list[str], bindings: Bindings | None = None, /, **more: Any) -> list[Tensor]: ...
+
+    def query(self, text: str | Sequence[str], bindings: Bindings | None = None, /, **more: Any) -> Any:
+        """The truth of a formula. With a head, as in `x, y: ride(y, x)`, it has an axis for each variable.
+
+        A list of formulas gives a list of truths, for which each grounding runs once.
+        """
+        texts = tuple(text) if isinstance(text, list | tuple) else (text,)
+        if not all(isinstance(each, str) for each in texts):
+            raise OptionError(f"a query is a string, and several are a list of strings; got {text!r}")
+        programs = self._compiled.query(texts)
+        answers = programs.run(self._bind(bindings, more, programs.usage.symbols), (self.validate,))
+        return owned(answers[0]) if isinstance(text, str) else [owned(answer) for answer in answers]
 
     def violations(self, bindings: Bindings | None = None, /, k: int = 5, **more: Any) -> Violations:
         """For each axiom its `k` least true instances, with their individuals and the truth of each atom."""

@@ -8,11 +8,11 @@ import torch
 from fol.compiler.inputs import Setting
 from fol.compiler.ir import Op, walk
 from fol.compiler.programs import BY_KEY, Programs
-from fol.runtime import calls, joins
+from fol.runtime import calls, joins, sampling
 from fol.runtime.relations import RelationReader
 
 # The sizes of their results depend on values, which a traced graph cannot express.
-_UNTRACEABLE = (RelationReader.read, joins.passing, joins.matching, joins.sampling, calls.demand)
+_UNTRACEABLE = (RelationReader.read, joins.passing, joins.matching, sampling.sampling, calls.demand)
 
 
 def traced_function(

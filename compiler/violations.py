@@ -22,7 +22,7 @@ from fol.runtime.aggregators import Least
 from fol.syntax import KnowledgeBase, core, show
 from fol.syntax.core import Formula, Quantifier, Variable
 from fol.syntax.knowledge import Symbol
-from fol.syntax.limits import deep_recursion
+from fol.syntax.limits import retry_if_deep
 
 
 @dataclass(frozen=True)
@@ -54,12 +54,12 @@ class Violations(Tabular, dict[str, list[Instance]]):
 
 
 class ViolationFinder:
+    @retry_if_deep
     def __init__(
         self, knowledge: KnowledgeBase, symbols: Mapping[str, Symbol], semantics: Semantics, k: int
     ) -> None:
         self._axioms, self._symbols, self._semantics, self._k = knowledge.axioms, symbols, semantics, k
-        with deep_recursion():
-            self._batches = batch_axioms(knowledge.axioms, symbols, enabled=True, vary_guards=False)
+        self._batches = batch_axioms(knowledge.axioms, symbols, enabled=True, vary_guards=False)
         usage = Usage([batch.formula for batch in self._batches], symbols, semantics.exponents)
         self._programs = Programs(usage, semantics, self._compile)
 

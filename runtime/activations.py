@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from fol.runtime.bounds import unrounded
 from fol.runtime.logics import complement
 from fol.runtime.logs import LOG_ZERO, floored, to_log
 
@@ -52,7 +53,7 @@ def softmax_complement(truths: Tensor) -> Tensor:
 def log_softmax_complement(logs: Tensor) -> Tensor:
     top = logs.detach().max(0, keepdim=True).indices
     others = logs.scatter(0, top, LOG_ZERO)
-    return torch.log1p(-others.exp()).scatter(0, top, others.logsumexp(0, keepdim=True).clamp(max=0))
+    return torch.log1p(-others.exp()).scatter(0, top, unrounded(others.logsumexp(0, keepdim=True), 0))
 
 
 # (activation, in log space, falsity) -> the functions to apply in turn

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from fol.errors import BindingError, OptionError
+from fol.runtime.bounds import at_least, at_most
 from fol.runtime.groups import Groups
 from fol.runtime.logs import LOG_ZERO, one_minus_exp, to_log
 from fol.runtime.means import log_power_mean, power_mean, safe_power
+from fol.runtime.sums import LONGEST_RUN
 
 AGGREGATOR_LAWS = frozenset({"weighted", "decomposable"})
 Exponent = float | Tensor
@@ -86,10 +88,11 @@ class Extreme(Reducer):
 class Product(Reducer):
     def reduce(self, values: Tensor, groups: Groups, p: Exponent) -> Tensor:
         if self.in_log:
-            return groups.total(values).clamp(min=LOG_ZERO)
-        return groups.combine(
-            values if groups.weights is None else safe_power(values, groups.weights), "prod"
-        )
+            return at_least(groups.total(values), LOG_ZERO)
+        factors = values if groups.weights is None else safe_power(values, groups.weights)
+        if prod([values.shape[dim] for dim in groups.dims]) > LONGEST_RUN:
+            factors = factors.double()
+        return groups.combine(factors, "prod").to(values.dtype)
 
 
 @dataclass(frozen=True)
@@ -97,8 +100,8 @@ class Sum(Reducer):
     def reduce(self, values: Tensor, groups: Groups, p: Exponent) -> Tensor:
         if self.in_log:
             mass = torch.as_tensor(groups.mass, dtype=values.dtype, device=values.device)
-            return (log_power_mean(values, groups, 1) + to_log(mass)).clamp(max=0)
-        return groups.total(values).clamp(max=1)
+            return at_most(log_power_mean(values, groups, 1) + to_log(mass), 0)
+        return at_most(groups.total(values), 1)
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,7 @@ class Dual(Reducer):
         # Far below 1 the function is homogeneous, so values can be lifted into the range of floats.
         logs = groups.fill(values.double(), LOG_ZERO)
         lift = (-60 - groups.combine(logs.detach(), "amax")).clamp(min=0)
-        lifted = (logs + groups.spread(lift)).clamp(max=0).exp()
+        lifted = at_most(logs + groups.spread(lift), 0).exp()
         return (to_log(self._linear(lifted, groups, p)) - lift).to(values.dtype)
 
     def _linear(self, values: Tensor, groups: Groups, p: Exponent) -> Tensor:
@@ -191,6 +194,7 @@ class Custom(Reducer):
         return results
 
     def _call(self, rows: Tensor, weights: Tensor) -> Tensor:
+        rows, weights = rows.clone(), weights.clone()  # which the user's function may write to
         results = self.aggregator.reduce(rows, weights) if self.averages else self.aggregator.reduce(rows)
         if not isinstance(results, Tensor) or results.shape != rows.shape[:1]:
             raise BindingError(

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fol.runtime.bounds import at_most
+
 # Infinite logits are held to this size, and a literal that is not there gets ten times less.
 LARGEST_LOGIT = 1e29
 
@@ -45,7 +47,7 @@ class _AtLeastZero(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         (raw,) = ctx.saved_tensors
-        return torch.where(raw > 0, gradient, gradient.clamp(max=0))
+        return torch.where(raw > 0, gradient, at_most(gradient, 0))
 
 
 def at_least_zero(raw: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Calling groundings: once for each distinct tuple of arguments that some instance needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from math import prod
 from typing import Any, NamedTuple
@@ -9,14 +9,17 @@ import numpy
 import torch
 from torch import Tensor
 
+from fol.runtime import costs
 from fol.runtime.costs import Limits
-from fol.runtime.indexing import Value, concatenate, map_value, tensors
+from fol.runtime.indexing import Value, concatenate, items, map_value, split, tensors, unravel
 from fol.runtime.keys import distinct
+from fol.runtime.modules import leaves_behind, modules_of, rows_interact, trial
 from fol.runtime.subjects import Subject, describe
 
 # Crossed arguments are copied out this many rows at a time.
 CHUNK_ROWS = 1 << 17
-MERGED_ROWS = 1 << 12
+# A network is first tried on this many, to see whether it may be given chunks.
+TRIAL_ROWS = 96
 
 
 class Demand(NamedTuple):
@@ -70,59 +73,76 @@ def call(
     grounding: Callable[..., Any], subject: Subject, limits: Limits, shape: Sequence[int], *arguments: Value
 ) -> Value:
     """The grounding's output for every combination in `shape`, to which the arguments broadcast, as rows."""
-    rows = prod(shape)
-    if rows == 0:
-        return _call_on_nothing(grounding, subject, [_rows(argument, shape) for argument in arguments])
-    if len(shape) > 1:
-        limits.allow_list(rows, subject.span)
-        step = max(1, CHUNK_ROWS * shape[0] // rows)
-        if step < shape[0]:
-            chunks = [
-                call(
-                    grounding,
-                    subject,
-                    limits,
-                    (min(step, shape[0] - start), *shape[1:]),
-                    *_slice(arguments, start, step),
-                )
-                for start in range(0, shape[0], step)
-            ]
-            return concatenate(*chunks)
-    batches = [_rows(argument, shape) for argument in arguments]
-    try:
-        output = grounding(*batches)
-    except Exception as error:
-        error.add_note(f"This came from the {subject}, called with {'; '.join(map(describe, batches))}.")
-        raise
-    return _checked(output, subject, rows)
+    return call_together(grounding, subject, limits, (shape, *arguments))[0]
 
 
 def call_together(
     grounding: Callable[..., Any], subject: Subject, limits: Limits, *calls: Sequence[Any]
-) -> Sequence[Tensor]:
-    """Several calls, each a shape and its arguments. A module's cost per call outweighs a small copy."""
+) -> Sequence[Value]:
+    """Several calls, each a shape and its arguments.
+
+    A network's rows may interact, as under batch norm. So it gets as one batch all that fit together.
+    """
+    crossed = [prod(shape) for shape, *_ in calls if len(shape) > 1]
+    for rows in crossed:
+        limits.allow_list(rows, subject.span)
+    is_large = max(crossed, default=0) > CHUNK_ROWS
+    is_network = (is_large or len(calls) > 1) and bool(modules_of(grounding))
+    if is_large and not (is_network and _needs_one_batch(grounding, subject, calls)):
+        return [_call_in_chunks(grounding, subject, shape, arguments) for shape, *arguments in calls]
+    batches = [[_rows(argument, shape) for argument in arguments] for shape, *arguments in calls]
     counts = [prod(shape) for shape, *_ in calls]
-    if (
-        isinstance(grounding, torch.nn.Module)
-        and not torch.compiler.is_compiling()
-        and 0 not in counts
-        and sum(counts) <= MERGED_ROWS
-    ):
-        columns = list(
-            zip(
-                *[[_rows(argument, shape) for argument in arguments] for shape, *arguments in calls],
-                strict=True,
-            )
-        )
-        if all(map(_are_alike, columns)):
-            output: Tensor = call(grounding, subject, limits, (sum(counts),), *map(torch.cat, columns))
-            return output.split_with_sizes(counts)
-    return [call(grounding, subject, limits, *parts) for parts in calls]
+    if not is_network:
+        return [_call(grounding, subject, count, batch) for count, batch in zip(counts, batches, strict=True)]
+    alike: dict[str, list[int]] = {}
+    for at, batch in enumerate(batches):
+        alike.setdefault(_form(batch), []).append(at)
+    outputs: dict[int, Value] = {}
+    for places in alike.values():
+        parts = [counts[at] for at in places]
+        whole = concatenate(*[batches[at] for at in places]) if len(places) > 1 else batches[places[0]]
+        outputs.update(zip(places, split(_call(grounding, subject, sum(parts), whole), parts), strict=True))
+    return [outputs[at] for at in range(len(calls))]
 
 
-def _are_alike(parts: Sequence[Value]) -> bool:
-    forms = {isinstance(part, Tensor) and (part.dtype, part.device, part.shape[1:]) for part in parts}
-    return len(forms) == 1 and False not in forms
+def _form(value: Value) -> str:
+    if isinstance(value, Tensor):
+        return f"{value.dtype} {value.device} {list(value.shape[1:])}"
+    return f"{list(value) if isinstance(value, Mapping) else ''}({', '.join(map(_form, items(value)))})"
+
+
+def _needs_one_batch(grounding: Callable[..., Any], subject: Subject, calls: Sequence[Sequence[Any]]) -> bool:
+    shape, *arguments = max(calls, key=lambda parts: prod(parts[0]))
+    if not costs.readable(tensors(arguments)[0]):
+        return True
+    places = torch.randint(prod(shape), (TRIAL_ROWS,), generator=torch.Generator().manual_seed(0))
+    index = tuple(unravel(places, shape))
+    sample = map_value(lambda leaf: leaf.expand(*shape, *leaf.shape[len(shape) :])[index], arguments)
+    return rows_interact(lambda *batch: _call(grounding, subject, length(batch), batch), grounding, sample)
+
+
+def _call_in_chunks(
+    grounding: Callable[..., Any], subject: Subject, shape: Sequence[int], arguments: Sequence[Value]
+) -> Value:
+    step = max(1, CHUNK_ROWS * shape[0] // max(prod(shape), 1) if len(shape) > 1 else shape[0])
+    chunks = []
+    for start in range(0, max(shape[0], 1), step):
+        part = (min(step, shape[0] - start), *shape[1:])
+        batch = [_rows(argument, part) for argument in _slice(arguments, start, step)]
+        chunks.append(_call(grounding, subject, prod(part), batch))
+    return concatenate(*chunks) if len(chunks) > 1 else chunks[0]
+
+
+def _call(grounding: Callable[..., Any], subject: Subject, rows: int, batch: Sequence[Value]) -> Value:
+    batch = [map_value(subject.handed_over, argument) for argument in batch]
+    if rows == 0:
+        return _call_on_nothing(grounding, subject, batch)
+    try:
+        output = grounding(*batch)
+    except Exception as error:
+        error.add_note(f"This came from the {subject}, called with {'; '.join(map(describe, batch))}.")
+        raise
+    return _checked(output, subject, rows)
 
 
 def length(value: Value) -> int:
@@ -151,10 +171,13 @@ def _rows(value: Value, shape: Sequence[int]) -> Value:
 
 
 def _checked(output: Any, subject: Subject, rows: int) -> Value:
-    if isinstance(output, numpy.ndarray):
-        output = torch.from_numpy(output.copy())
-    if subject.arity == 0 and isinstance(output, Tensor) and output.ndim == (subject.size is not None):
-        output = output.unsqueeze(0)
+    if isinstance(output, (numpy.ndarray, numpy.generic)):
+        output = torch.tensor(output.copy(), device=subject.device)
+    if rows == 1 and isinstance(output, Tensor):  # as after `.squeeze()`, or from a symbol without arguments
+        if subject.role == "function":
+            output = output if output.shape[:1] == (1,) else output.unsqueeze(0)
+        elif output.ndim < 2 and output.numel() == (subject.size or 1):
+            output = output.reshape((1,) if subject.size is None else (1, subject.size))
     if subject.role == "function":
         try:
             fits = all(leaf.shape[:1] == (rows,) for leaf in tensors(output))
@@ -162,33 +185,40 @@ def _checked(output: Any, subject: Subject, rows: int) -> Value:
             fits = False
         if not fits:
             raise subject.mismatch(f"a tensor of shape [{rows}, ...] for {rows} rows", describe(output))
-        return output
+        return map_value(subject.taken_back, output)
     shape = (rows,) if subject.size is None else (rows, subject.size)
     if isinstance(output, Tensor) and subject.size is None and output.shape == (rows, 1):
         output = output.squeeze(1)
+    if isinstance(output, Tensor) and subject.size == 1 and output.shape == (rows,):
+        output = output.unsqueeze(1)
     if not isinstance(output, Tensor) or output.shape != shape:
         raise subject.mismatch(f"a tensor of shape {list(shape)} for {rows} rows", describe(output))
     if subject.role == "relation" and output.dtype != torch.bool:
         raise subject.mismatch(
             "bools", describe(output), "a relation is crisp; declare a fuzzy one with `pred`"
         )
-    return output
+    return subject.taken_back(output)
 
 
 def _call_on_nothing(grounding: Callable[..., Any], subject: Subject, arguments: Sequence[Value]) -> Value:
     """No row is needed, but the call links the parameters to the loss, so that they get gradients of 0.
 
-    Many models fail on an empty batch, for instance at `view(len(x), -1)`. That is not the user's mistake.
+    Many models fail on an empty batch, at `view(len(x), -1)`, or give NaN, at `x.mean()`. That is not the
+    user's mistake, so no gradient goes through the call itself.
     """
-    with suppress(Exception):
-        return _checked(grounding(*arguments), subject, 0)
-    leaves = tensors(arguments)
-    shape = (0,) if subject.size is None else (0, subject.size)
-    output = torch.zeros(shape, device=leaves[0].device, requires_grad=torch.is_grad_enabled())
-    if subject.role == "relation":
-        return output.bool()
-    owner = getattr(grounding, "__self__", grounding)
-    for tensor in [*leaves, *(owner.parameters() if isinstance(owner, torch.nn.Module) else ())]:
-        if tensor.is_floating_point():
-            output = output + tensor.unsqueeze(0)[:0].sum().view(1)
-    return output
+    output = torch.zeros((0,) if subject.size is None else (0, subject.size), device=subject.device)
+    output = output.bool() if subject.role == "relation" else output
+    linked = [
+        *tensors(arguments),
+        *(part for module in modules_of(grounding) for part in module.parameters()),
+    ]
+    if not torch.compiler.is_compiling():
+        with suppress(Exception), trial(grounding):
+            output = _checked(grounding(*arguments), subject, 0)
+            linked = [leaf for part in tensors(output) for leaf in leaves_behind(part)]
+    zero = sum(
+        tensor.unsqueeze(0)[:0].sum().to(subject.device)
+        for tensor in linked
+        if tensor.requires_grad and not torch.nn.parameter.is_lazy(tensor)
+    )
+    return map_value(lambda leaf: leaf.detach() + zero if leaf.is_floating_point() else leaf, output)

@@ -12,11 +12,12 @@ from torch import Tensor
 
 from fol.runtime import costs
 from fol.runtime.costs import extremes
-from fol.runtime.einsums import einsum, letter, path
+from fol.runtime.einsums import einsum, letter, longest_sum, path
 from fol.runtime.indexing import gather
 from fol.runtime.logs import ZERO_BOUND
 from fol.runtime.means import NEAR_GEOMETRIC, power, safe_power
 from fol.runtime.shortcuts import TRUSTED, Cost, Shortcut, Sums, has_empty
+from fol.runtime.sums import LONGEST_RUN
 
 # The root magnifies rounding errors by 1 / p, which float64 can take down to here.
 SMALLEST_EXPONENT = 1e-6
@@ -64,6 +65,7 @@ class Contraction(Shortcut):
         own_type = reduce(torch.promote_types, [factor.dtype for factor in factors])
         device, size_of = factors[0].device, self._sizes(sizes)
         tries_float32 = own_type == torch.float32 and abs(p) >= NEAR_GEOMETRIC and _has_exact_matmul(device)
+        tries_float32 = tries_float32 and not self._drifts(picks, size_of)
         with _without_autocast(device.type):
             for dtype in (torch.float32, torch.float64)[not tries_float32 :]:
                 weights = [mask.to(device, dtype) for mask in masks]
@@ -76,6 +78,9 @@ class Contraction(Shortcut):
                     sums = self._laid_out(sums if repeats == 1 else sums * repeats)
                     return Sums(sums, self._mass(weights, size_of), own_type, low * repeats, high * repeats)
         return None
+
+    def _drifts(self, indexes: Sequence[Tensor], size_of: dict[str, int]) -> bool:
+        return longest_sum(self.factors + self.masks, self.output, size_of) > LONGEST_RUN
 
     def _sum(self, powers: Sequence[Tensor], indexes: Sequence[Tensor], size_of: dict[str, int]) -> Tensor:
         sums = einsum(powers, self.factors + self.masks, self.output, size_of)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from math import prod
 from typing import NamedTuple
 
 import opt_einsum
@@ -53,6 +54,21 @@ def _apply(step: Step, operands: Sequence[Tensor]) -> Tensor:
             if step.result[0] in right:
                 a, left, b, right = b, right, a, left
             return (a if left[0] == step.result[0] else a.t()) @ (b if right[1] == step.result[1] else b.t())
-        if not step.result and set(left) == set(right):
+        if _is_dot(step):
             return (a * (b if left == right else b.t())).sum()
     return torch.einsum(f"{','.join(step.terms)}->{step.result}", *operands)
+
+
+def longest_sum(terms: tuple[str, ...], output: str, size_of: Mapping[str, int]) -> int:
+    """The most terms that a matrix product adds up, in either pass."""
+    return max(
+        prod(size_of[axis] for axis in set("".join(step.terms)) - set(term))
+        for step in path(terms, output, size_of)
+        for term in (*step.terms, *([] if _is_dot(step) else [step.result]))
+    )
+
+
+def _is_dot(step: Step) -> bool:
+    return (
+        not step.result and [len(term) for term in step.terms] == [2, 2] and len({*"".join(step.terms)}) == 2
+    )

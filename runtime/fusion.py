@@ -13,6 +13,7 @@ from fol.runtime import costs, logics
 from fol.runtime.costs import extremes
 from fol.runtime.means import power, sum_of_squares
 from fol.runtime.shortcuts import TRUSTED, Cost, Footprint, Shortcut, Sums, has_empty
+from fol.runtime.sums import LONGEST_RUN, has_long_run
 from fol.runtime.tiling import Window, windows
 
 # "above" is max(0, sum) and "below" is min(1, sum).
@@ -54,7 +55,9 @@ class Fusion(Shortcut):
         count = len(self.picks)
         if has_empty(operands):
             return None
-        dtype = reduce(torch.promote_types, [leaf.dtype for leaf in operands[:count]])
+        own_type = reduce(torch.promote_types, [leaf.dtype for leaf in operands[:count]])
+        drifts = prod(sizes) > LONGEST_RUN * tile or any(map(has_long_run, operands[count + self.masks :]))
+        dtype = torch.float64 if drifts else own_type
         leaves = [leaf.to(dtype).contiguous() for leaf in operands[:count]]
         masks = [mask.to(leaves[0]) for mask in operands[count : count + self.masks]]
         indexes = iter(operands[count + self.masks :])
@@ -71,7 +74,7 @@ class Fusion(Shortcut):
             with torch.no_grad():
                 if ((sums <= floor) & (_SumPowers.apply(job, 1.0, False, *leaves) > 0)).any():
                     return None
-        return Sums(sums, job.mass(), dtype, low, high)
+        return Sums(sums, job.mass(), own_type, low, high)
 
 
 class _Pick(NamedTuple):

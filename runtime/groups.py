@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from fol.runtime.sums import add_up, pick
+
 Combination = Literal["sum", "prod", "amin", "amax"]
 
 
@@ -22,10 +24,10 @@ class Groups(NamedTuple):
         """An empty segment gives 0, or 1 under `prod`."""
         if self.segments is not None:
             (dim,) = self.dims
+            if how == "sum":
+                return add_up(values, dim, self.segments, self.size)
             shape = (*values.shape[:dim], self.size, *values.shape[dim + 1 :])
             index = self.segments.view(-1, *[1] * (values.ndim - dim - 1)).expand_as(values)
-            if how == "sum":
-                return values.new_zeros(shape).scatter_add_(dim, index, values)
             # The gradient would be shared with a starting value that ties, so none may.
             start = values.new_full(shape, 1.0 if how == "prod" else 2.0)
             combined = start.scatter_reduce(dim, index, values, how, include_self=how == "prod")
@@ -39,7 +41,7 @@ class Groups(NamedTuple):
 
     def spread(self, results: Tensor) -> Tensor:
         """Each group's result, at the places of its values."""
-        return results if self.segments is None else results.index_select(self.dims[0], self.segments)
+        return results if self.segments is None else pick(results, self.dims[0], self.segments)
 
     def total(self, values: Tensor) -> Tensor:
         return self.combine(values if self.weights is None else values * self.weights, "sum")

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fol.runtime.sums import add_up, pick
+
 Value = Any  # a tensor, or a tuple, list or dict of values
 
 
@@ -34,6 +36,14 @@ def concatenate(*values: Value) -> Value:
     if isinstance(values[0], Tensor):
         return torch.cat(values)
     return rebuild(values[0], [concatenate(*parts) for parts in zip(*map(items, values), strict=True)])
+
+
+def split(value: Value, lengths: Sequence[int]) -> Sequence[Value]:
+    """The inverse of `concatenate`."""
+    if len(lengths) == 1 or isinstance(value, Tensor):
+        return [value] if len(lengths) == 1 else value.split_with_sizes(lengths)
+    columns = [split(item, lengths) for item in items(value)]
+    return [rebuild(value, parts) for parts in zip(*columns, strict=True)]
 
 
 def align(value: Value, missing: tuple[int, ...]) -> Value:
@@ -104,8 +114,8 @@ def gather(value: Value, dim: int, *indexes: Tensor) -> Value:
     if value.shape[dim] == 0:  # only excluded instances can point into an empty axis, at position 0
         value = value.sum(dim, keepdim=True).to(value.dtype)
     if flat.ndim == 1:
-        return value.index_select(dim, flat)
-    taken = value.index_select(dim, flat.reshape(-1))
+        return pick(value, dim, flat)
+    taken = pick(value, dim, flat.reshape(-1))
     return taken.view((*value.shape[:dim], *flat.shape, *value.shape[dim + 1 :]))
 
 
@@ -114,8 +124,7 @@ def scatter(values: Tensor, source: Tensor, dim: int, *indexes: Tensor) -> Tenso
     end = dim + len(indexes)
     flat = ravel(indexes, source.shape[dim:end]).reshape(-1).to(values.device)
     before, length, after = source.shape[:dim], prod(source.shape[dim:end]), source.shape[end:]
-    sums = values.new_zeros((*before, max(length, 1), *after))
-    sums.index_add_(dim, flat, values.reshape(*before, len(flat), *after))
+    sums = add_up(values.reshape(*before, len(flat), *after), dim, flat, max(length, 1))
     return (sums if length else sums.narrow(dim, 0, 0)).view(source.shape)
 
 

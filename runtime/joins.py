@@ -42,37 +42,14 @@ def matching(
     sizes = right_codes.bincount(minlength=bound)
     partners = sizes.index_select(0, left_codes)
     limits.allow_list(int(partners.sum()), span)
-    owners, ordinals = _enumerate(partners)
+    owners, ordinals = enumerated(partners)
     starts = (sizes.cumsum(0) - sizes).index_select(0, left_codes)
     places = ordinals.add_(starts.index_select(0, owners))
     others = sort(right_codes, bound)[1].index_select(0, places)
     return [*unravel(owners, left_shape), *unravel(others, right_shape)]
 
 
-def sampling(
-    draws: int, sizes: Sequence[int], segments: Tensor | None, groups: int, device: torch.device
-) -> list[Tensor]:
-    """`draws` random combinations, or all of them if there are no more; and last, how many each stands for.
-
-    With `segments`, which assigns each position of the first axis to a group, that holds for each group.
-    """
-    members = (
-        torch.tensor(sizes[:1], device=device) if segments is None else segments.bincount(minlength=groups)
-    )
-    totals = members.double() * float(prod(sizes[1:]))
-    owners, ordinals = _enumerate(totals.clamp(max=draws).long())
-    complete = (totals <= draws)[owners]
-    bounds: list[Tensor | int] = [members[owners], *sizes[1:]]
-    indexes = [
-        torch.where(complete, index, torch.randint(1 << 62, owners.shape, device=device) % bound)
-        for index, bound in zip(unravel(ordinals, sizes), bounds, strict=True)
-    ]
-    if segments is not None:
-        indexes[0] = sort(segments, groups)[1][indexes[0] + (members.cumsum(0) - members)[owners]]
-    return [*indexes, (totals / draws).clamp(min=1)[owners]]
-
-
-def _enumerate(counts: Tensor) -> tuple[Tensor, Tensor]:
+def enumerated(counts: Tensor) -> tuple[Tensor, Tensor]:
     """For counts [2, 0, 1]: the owners [0, 0, 2] and the ordinals [0, 1, 0]."""
     owners = torch.repeat_interleave(counts)
     starts = (counts.cumsum(0) - counts).index_select(0, owners)

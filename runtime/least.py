@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fol.runtime.indexing import ravel, unravel
-from fol.runtime.quantifiers import Quantifier, device_of
+from fol.runtime.quantifiers import Quantifier
 from fol.runtime.tiling import cut, extents, windows
 
 EXCLUDED = 2.0
@@ -17,11 +17,11 @@ def least(
     quantifier: Quantifier, sizes: tuple[int, ...], _parents: None, count: int, *inputs: Any
 ) -> list[Tensor]:
     """The `count` smallest values, then their index on each reduced axis, which are the last axes."""
-    split, device = quantifier.shape.reduced[0], device_of(inputs)
+    split, device = quantifier.shape.reduced[0], quantifier.device
     count = min(count, prod(sizes[split:]))
     best = torch.full((*sizes[:split], count), EXCLUDED + 1, dtype=torch.float64, device=device)
     places = best.new_zeros(best.shape, dtype=torch.long)
-    for window in windows(sizes, quantifier.plan(sizes, None, device, inputs).tile or sizes) if count else ():
+    for window in windows(sizes, quantifier.plan(sizes, None, inputs).tile or sizes) if count else ():
         shape, rows = extents(window), tuple(window[:split])
         values, passes, _ = quantifier.body(*shape, *cut(inputs, quantifier.layouts, window))
         values = (values if passes is None else values.where(passes, EXCLUDED)).expand(shape).flatten(split)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fol.errors import OptionError
 from fol.runtime.aggregators import known_laws
+from fol.runtime.bounds import at_least, at_most, unrounded
 from fol.runtime.logs import ZERO_BOUND, add_logs, to_log
 from fol.runtime.means import power_norm
 
@@ -102,7 +103,7 @@ def godel_implication(a: Tensor, b: Tensor) -> Tensor:
 
 def goguen_implication(a: Tensor, b: Tensor) -> Tensor:
     holds = a <= b
-    return torch.where(holds, 1, b / (a + holds).clamp(min=torch.finfo(a.dtype).tiny))
+    return torch.where(holds, 1, b / at_least(a + holds, torch.finfo(a.dtype).tiny))
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ class _Yager:
 
     def disjunction(self, a: Tensor, b: Tensor) -> Tensor:
         both = torch.stack(torch.broadcast_tensors(a, b))
-        return power_norm(both, self.p).clamp(max=1)
+        return at_most(power_norm(both, self.p), 1)
 
     def conjunction(self, a: Tensor, b: Tensor) -> Tensor:
         return complement(self.disjunction(complement(a), complement(b)))
@@ -148,12 +149,11 @@ def find_logic(name: str) -> Logic:
 def log_probabilistic_sum(a: Tensor, b: Tensor) -> Tensor:
     peak = torch.maximum(a.detach(), b.detach())
     scaled = torch.addcmul((a - peak).exp_(), (b - peak).exp_(), a.expm1(), value=-1)
-    logs = peak + scaled.log()
-    return logs - logs.detach().relu()  # rounding can pass 0
+    return unrounded(peak + scaled.log(), 0)
 
 
 def log_bounded_sum(a: Tensor, b: Tensor) -> Tensor:
-    return torch.logaddexp(a, b).clamp(max=0)
+    return at_most(torch.logaddexp(a, b), 0)
 
 
 def log_godel_implication(a: Tensor, b: Tensor) -> Tensor:

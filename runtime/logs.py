@@ -6,6 +6,8 @@ The logarithm of 0 is carried as a huge finite number, so that no sum, product o
 import torch
 from torch import Tensor
 
+from fol.runtime.bounds import at_most
+
 LOG_ZERO = -1e30
 # A mean over 10^11 instances shrinks LOG_ZERO by that factor; all below this bound still stands for 0.
 ZERO_BOUND = -1e18
@@ -37,8 +39,8 @@ def one_minus_exp(logs: Tensor) -> Tensor:
 def log_complement(logs: Tensor) -> Tensor:
     """log(1 - exp(logs)), accurate at both ends."""
     near_one = logs > -0.7
-    far = torch.log1p(-logs.clamp(max=-0.5).exp())
-    return torch.where(near_one, to_log(-logs.clamp(max=0).expm1()), far)
+    far = torch.log1p(-at_most(logs, -0.5).exp())
+    return torch.where(near_one, to_log(-at_most(logs, 0).expm1()), far)
 
 
 def add_logs(a: Tensor, b: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy
 import torch
 
 
@@ -14,7 +15,7 @@ class Logits:
 
 @dataclass(frozen=True, eq=False)
 class Tuples:
-    index: torch.Tensor
+    index: Any  # a tensor or an array
 
 
 def logits(grounding: Any, softmax: bool = False) -> Logits:
@@ -24,4 +25,4 @@ def logits(grounding: Any, softmax: bool = False) -> Logits:
 
 def tuples(index: Any) -> Tuples:
     """Marks an integer tensor `[arity, tuples]` as a list of tuples, where it could also be a 0/1 table."""
-    return Tuples(torch.as_tensor(index))
+    return Tuples(index if isinstance(index, numpy.ndarray) else torch.as_tensor(index))

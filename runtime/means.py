@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from fol.runtime import costs
+from fol.runtime.bounds import at_least, at_most, unrounded
 from fol.runtime.groups import Groups
 from fol.runtime.logs import LOG_ZERO, floored, to_log
+from fol.runtime.sums import LONGEST_RUN
 
 # Between these bounds no term that matters to a mean of powers has underflowed or overflowed.
 SAFE_LOW, SAFE_HIGH = 1e-20, 1e20
@@ -16,7 +18,9 @@ SAFE_LOW, SAFE_HIGH = 1e-20, 1e20
 NEAR_GEOMETRIC = 0.5
 
 
-def power(values: Tensor, p: float) -> Tensor:
+def power(values: Tensor, p: float | Tensor) -> Tensor:
+    if isinstance(p, Tensor):
+        return values**p
     if p == 1:
         return values
     # torch has fast kernels for a few exponents only; others are twenty times slower than a product.
@@ -30,7 +34,7 @@ def power(values: Tensor, p: float) -> Tensor:
 
 def sum_of_squares(values: Tensor, dims: tuple[int, ...]) -> Tensor:
     """In one pass, where rows are long enough to pay and short enough to add up accurately."""
-    if values.ndim - 1 in dims and 32 <= values.shape[-1] <= 1 << 16 and values.stride(-1) == 1:
+    if values.ndim - 1 in dims and 32 <= values.shape[-1] <= 4 * LONGEST_RUN and values.stride(-1) == 1:
         values = torch.linalg.vector_norm(values, dim=-1, keepdim=True)
     return values.square().sum(dims, keepdim=True)
 
@@ -82,7 +86,7 @@ def _apply(values: Tensor, groups: Groups, p: float | Tensor, is_mean: bool) -> 
     # Some versions of the tracer lose the gradient of _PowerMean. Autograd gets it right in a wider type.
     exponent = _number(p)
     means, _ = _evaluate(values if abs(exponent) <= 2 else values.double(), groups, exponent, is_mean)
-    return (means - (means.detach() - 1).relu() if is_mean else means).to(values.dtype)
+    return (unrounded(means, 1) if is_mean else means).to(values.dtype)
 
 
 def log_power_mean(logs: Tensor, groups: Groups, p: float | Tensor, fine: bool = False) -> Tensor:
@@ -90,15 +94,16 @@ def log_power_mean(logs: Tensor, groups: Groups, p: float | Tensor, fine: bool =
     exponent = _number(p)
     if exponent == 0:
         mean = groups.average(logs)
-        if isinstance(p, Tensor):  # the first-order term, for the gradient of p
-            return mean + p / 2 * groups.average((logs - groups.spread(mean)).clamp(-1e9, 1e9).square())
+        if isinstance(p, Tensor):  # two terms of the series, for the derivatives by p
+            deviations = at_least(at_most(logs - groups.spread(mean), 1e9), -1e9)
+            return mean + p * groups.average(deviations.square() * (1 / 2 + p * deviations / 6))
         return mean
     if abs(exponent) < NEAR_GEOMETRIC and not fine:
         return log_power_mean(logs.double(), groups, p, fine=True).to(logs.dtype)
     if groups.weights is not None:  # a product of zeros is below LOG_ZERO, and must not lose to a filler
         logs = groups.fill(floored(logs), LOG_ZERO if exponent > 0 else 0)
     peak = groups.combine(logs.detach(), "amax" if exponent > 0 else "amin")
-    powers = ((logs - groups.spread(peak)) * p).clamp(max=0)
+    powers = at_most((logs - groups.spread(peak)) * p, 0)
     if fine:
         return peak + groups.average(powers.expm1()).log1p() / p
     return peak + groups.average(powers.exp(), if_empty=1).log() / p
@@ -126,12 +131,12 @@ class _PowerMean(torch.autograd.Function):
         ctx.groups, ctx.p = groups, _number(p)
         means, root = _evaluate(values, groups, ctx.p, is_mean)
         means = means.clamp_(max=1 if is_mean else 2)  # rounding can pass 1, and a norm overflow
-        ctx.save_for_backward(values, means, root)
+        ctx.save_for_backward(values, means, root, p if ctx.needs_input_grad[2] else None)
         return means
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None, None, None]:
-        values, means, root = ctx.saved_tensors
+        values, means, root, learned = ctx.saved_tensors
         groups, p = ctx.groups, ctx.p
         mass = groups.mass
         share = gradient / (mass + (mass == 0) if isinstance(mass, Tensor) else mass)
@@ -143,7 +148,8 @@ class _PowerMean(torch.autograd.Function):
         else:
             nudge = _nudge(means)
             ratios = (values + groups.spread(nudge)) / groups.spread(means + nudge * root)
-        slopes = power(ratios, p - 1)
+        exponent = learned if learned is not None and torch.is_grad_enabled() else p  # for second derivatives
+        slopes = power(ratios, exponent - 1)
         if root is not None and (p < 1 or groups.weights is not None):
             slopes = slopes.nan_to_num(nan=torch.nan, posinf=1.0)  # the true slope at 0 is infinite
         slopes = slopes * groups.spread(share)
@@ -153,7 +159,7 @@ class _PowerMean(torch.autograd.Function):
             return slopes, None, None, None, None
         return (
             slopes,
-            *_parameter_gradients(ctx.needs_input_grad, ratios, share * means, groups, p),
+            *_parameter_gradients(ctx.needs_input_grad, ratios, share * means, groups, exponent),
             None,
             None,
         )
@@ -181,14 +187,15 @@ def _evaluate(values: Tensor, groups: Groups, p: float, is_mean: bool) -> tuple[
 
 
 def _parameter_gradients(
-    needed: tuple[bool, ...], ratios: Tensor, scale: Tensor, groups: Groups, p: float
+    needed: tuple[bool, ...], ratios: Tensor, scale: Tensor, groups: Groups, p: float | Tensor
 ) -> tuple[Tensor | None, Tensor | None]:
-    logs = ratios.double().log().nan_to_num(nan=torch.nan, posinf=0, neginf=0)
+    logs = ratios.double().masked_fill((ratios == 0) | ratios.isinf(), 1).log()
     powers = power(ratios.double(), p).nan_to_num(nan=torch.nan, posinf=0)
     of_weights = of_exponent = None
     if needed[1]:
-        of_weights = (groups.spread(scale) * (logs if p == 0 else (powers - 1) / p)).to(ratios.dtype)
+        terms = logs * (1 + p * logs / 2) if p == 0 else (powers - 1) / p
+        of_weights = (groups.spread(scale) * terms).to(ratios.dtype)
     if needed[2]:
-        terms = logs.square() / 2 if p == 0 else powers * logs / p
+        terms = logs.square() * (1 / 2 + p * logs / 3) if p == 0 else powers * logs / p
         of_exponent = (scale * groups.total(terms)).sum()
     return of_weights, of_exponent

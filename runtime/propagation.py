@@ -13,6 +13,7 @@ from fol.runtime.contraction import Contraction
 from fol.runtime.keys import sort
 from fol.runtime.memo import Memo
 from fol.runtime.shortcuts import Cost
+from fol.runtime.sums import has_long_run
 
 # For each edge, what sorting costs, in elements of a pointwise operation.
 SORTING = 8
@@ -41,12 +42,17 @@ class Propagation(Contraction):
 
     at_source: int
     _memo: Memo = field(default_factory=lambda: Memo(_matrices))
+    _hubs: Memo = field(default_factory=lambda: Memo(lambda *ends: any(map(has_long_run, ends))))
 
     def __str__(self) -> str:
         return "contract along edges"
 
     def cost(self, sizes: Sequence[int]) -> Cost:
         return Cost(prod(sizes) // 2 + SORTING * sizes[1], prod(sizes), 0)
+
+    def _drifts(self, indexes: Sequence[Tensor], size_of: dict[str, int]) -> bool:
+        has_hub: bool = self._hubs.run(*indexes)
+        return has_hub
 
     def _sum(self, powers: Sequence[Tensor], indexes: Sequence[Tensor], size_of: dict[str, int]) -> Tensor:
         a, b = (reduce(torch.mul, end).t() for end in (powers[: self.at_source], powers[self.at_source :]))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fol.errors import Span
 from fol.runtime import costs
-from fol.runtime.aggregators import Exponent, Extreme, Mean, Reducer
+from fol.runtime.aggregators import Exponent, Mean, Reducer
 from fol.runtime.costs import Limits
 from fol.runtime.groups import Groups, group
 from fol.runtime.indexing import tensors
@@ -35,6 +35,7 @@ class Quantifier:
     shape: Shape
     layouts: tuple[Layout, ...]
     limits: Limits
+    device: torch.device
     span: Span
     title: tuple[str, str]  # the axioms and the aggregation, for `explain`
     lists: tuple[int, ...]  # the axes that are lists from a guard
@@ -68,9 +69,7 @@ class Quantifier:
             results, _ = self._planned(sizes, groups, p, inputs, shortcuts=True)
         return results.squeeze(reduced) if parents is None else results.unflatten(reduced[0], parents)
 
-    def plan(
-        self, sizes: tuple[int, ...], p: float | None, device: torch.device, inputs: Sequence[Any] = ()
-    ) -> Plan:
+    def plan(self, sizes: tuple[int, ...], p: float | None, inputs: Sequence[Any] = ()) -> Plan:
         """Without `p`, a plan that takes no shortcut."""
         bytes_each, uncut = 4, 0
         for value, layout in zip(inputs, self.layouts, strict=False):
@@ -80,7 +79,7 @@ class Quantifier:
                 if None in layout and all(axis is None for axis in layout):
                     uncut = max(uncut, leaf.numel())
         # Every tile pays for the gradient of an input that is not cut, so tiles are no smaller than those.
-        cache_tile = max(costs.CACHE_TILE * 4 // bytes_each, uncut) if device.type == "cpu" else None
+        cache_tile = max(costs.CACHE_TILE * 4 // bytes_each, uncut) if self.device.type == "cpu" else None
         return plan(self.shape, sizes, self.limits.memory_budget // bytes_each, cache_tile, p)
 
     def _planned(
@@ -94,7 +93,7 @@ class Quantifier:
             return untraced(sizes, groups, p, inputs, shortcuts)
         costs.keep_freed_blocks()
         number = plain_number(p) if shortcuts else None
-        chosen = self.plan(tuple(sizes), number, device_of(inputs), inputs)
+        chosen = self.plan(tuple(sizes), number, inputs)
         self.limits.allow(chosen.visits, self.span)
 
         def evaluate(tile: Sequence[int], pieces: Sequence[Any]) -> Partial:
@@ -110,8 +109,7 @@ class Quantifier:
         if chosen.tile is None:
             return evaluate(sizes, [p, *inputs])
         reduced = self.shape.reduced
-        room = 0 if isinstance(self.reducer, Extreme) else self.limits.memory_budget // 4
-        tiling = Tiling(evaluate, sizes, chosen.tile, reduced, [(), *self.layouts], room)
+        tiling = Tiling(evaluate, sizes, chosen.tile, reduced, [(), *self.layouts])
         partials, masses = tiling.partials([p, *inputs])
         if all(chosen.tile[axis] == sizes[axis] for axis in reduced):
             return partials, masses
@@ -150,10 +148,6 @@ class Quantifier:
 def plain_number(p: Exponent) -> float | None:
     """None for an exponent that needs a gradient, which the shortcuts do not give."""
     return None if isinstance(p, Tensor) and p.requires_grad else float(p)
-
-
-def device_of(inputs: Sequence[Any]) -> torch.device:
-    return next((value.device for value in inputs if isinstance(value, Tensor)), torch.device("cpu"))
 
 
 def _reduce(values: Tensor, groups: Groups, reducer: Reducer, p: Exponent, vacuous: float) -> Tensor:
@@ -195,13 +189,11 @@ def refined_complement(values: Tensor, carefully: Callable[[], Sequence[Tensor]]
     return torch.where(values > near_one, careful, plain)
 
 
-def check_work(
-    limits: Limits, device: torch.device, jobs: Sequence[tuple[Quantifier, tuple[int, ...], Exponent]]
-) -> None:
+def check_work(limits: Limits, jobs: Sequence[tuple[Quantifier, tuple[int, ...], Exponent]]) -> None:
     """Refuses a call that is too large before any of it is done."""
     if sum([prod(sizes) for _, sizes, _ in jobs]) > limits.max_instances:
         visits = [
-            quantifier.plan(sizes, plain_number(p), device).visits if prod(sizes) else 0
+            quantifier.plan(sizes, plain_number(p)).visits if prod(sizes) else 0
             for quantifier, sizes, p in jobs
         ]
         limits.allow(sum(visits), jobs[visits.index(max(visits))][0].span)

@@ -115,10 +115,10 @@ class RelationReader:
         self._last: tuple[Tensor, object, Relation] | None = None
 
     def read(self, binding: Any, *sizes: int) -> Relation:
-        is_list = isinstance(binding, Tuples | list | tuple | set | frozenset)
-        tensor = (
-            binding.index if isinstance(binding, Tuples) else self._listed(binding) if is_list else binding
-        )
+        if isinstance(binding, list | tuple | set | frozenset):
+            tensor, is_list = self._from_python(binding, sizes)
+        else:
+            tensor, is_list = (binding.index, True) if isinstance(binding, Tuples) else (binding, False)
         context = (is_list, sizes, tensor.dtype, tensor.device, torch.is_inference_mode_enabled())
         last = self._last
         if last is None or last[1] != context or not torch.equal(last[0], tensor):
@@ -126,19 +126,29 @@ class RelationReader:
             last = self._last = (copy, context, self._index(copy.to(self.device), is_list, sizes))
         return last[2]
 
-    def _listed(self, tuples: Any) -> Tensor:
-        arity = self.subject.arity
+    def _from_python(self, items: Any, sizes: Sequence[int]) -> tuple[Tensor, bool]:
+        """The tensor, and whether it lists tuples. A list of lists or of numbers may be a 0/1 table too."""
+        subject, arity, is_set = self.subject, self.subject.arity, isinstance(items, set | frozenset)
         try:
-            rows = torch.tensor(sorted(tuples) if isinstance(tuples, set | frozenset) else tuples)
+            rows = torch.tensor(sorted(items) if is_set else items)
         except (TypeError, ValueError, RuntimeError):
             rows = torch.empty(1, 0)
         if len(rows) == 0:
-            return torch.empty(arity, 0, dtype=torch.long)
-        if rows.shape[1:] != (arity,) and (arity, rows.ndim) != (1, 1):
-            raise self.subject.mismatch(
-                f"a list of tuples of {arity} row numbers", "a list of something else"
-            )
-        return rows.view(-1, arity).t()
+            return torch.empty(arity, 0, dtype=torch.long), True
+        could_list = rows.shape[1:] == (arity,) or (arity, rows.ndim) == (1, 1)
+        columns = rows.view(-1, arity).t() if could_list else rows
+        if not is_set and not isinstance(items[0], tuple) and not rows.is_floating_point():
+            if rows.dtype == torch.bool:
+                return rows, False
+            if self._fits_table(rows, sizes) and (not could_list or self._is_no_list(columns, sizes)):
+                return rows.bool(), False
+            looks_like_mask = arity == rows.ndim == 1 and _is_binary(rows) and has_repeats([rows])
+            if looks_like_mask or (self._fits_table(rows, sizes) and not _means_the_same(rows, columns)):
+                help = "give a table as bools, one for each individual, and rows as tuples: [(0,), (1,)]"
+                raise subject.mismatch("tuples or a table", "a list of 0 and 1, which could be either", help)
+        if not could_list:
+            raise subject.mismatch(f"a list of tuples of {arity} row numbers", "a list of something else")
+        return columns, True
 
     def _index(self, tensor: Tensor, is_list: bool, sizes: Sequence[int]) -> Relation:
         subject, arity = self.subject, self.subject.arity
@@ -148,6 +158,7 @@ class RelationReader:
             raise subject.mismatch(expected, describe(tensor), help)
         could_list = tensor.ndim == 2 and len(tensor) == arity and tensor.dtype != torch.bool
         could_table = not is_list and self._fits_table(tensor, sizes)
+        could_list = could_list and not (could_table and self._is_no_list(tensor, sizes))
         if could_list and could_table and tensor.numel():
             help = "say which it is: `.bool()` for a table, `fol.tuples(index)` for a list of tuples"
             raise subject.mismatch(expected, f"{describe(tensor)} of 0 and 1, which could be either", help)
@@ -176,5 +187,20 @@ class RelationReader:
                 tensor.shape[position] == size
                 for (position, _), size in zip(self.domains, sizes, strict=True)
             )
-            and (tensor.dtype == torch.bool or bool(((tensor == 0) | (tensor == 1)).all()))
+            and (tensor.dtype == torch.bool or _is_binary(tensor))
         )
+
+    def _is_no_list(self, columns: Tensor, sizes: Sequence[int]) -> bool:
+        """For what fits a table: the domains settle its whole shape, and as tuples it would make no sense."""
+        bounds = {position: size for (position, _), size in zip(self.domains, sizes, strict=True)}
+        if len(bounds) < self.subject.arity or columns.numel() == 0:
+            return False
+        return has_repeats(columns.unbind()) or any(columns[at].max() >= size for at, size in bounds.items())
+
+
+def _is_binary(tensor: Tensor) -> bool:
+    return bool(((tensor == 0) | (tensor == 1)).all())
+
+
+def _means_the_same(table: Tensor, columns: Tensor) -> bool:
+    return table.nonzero().tolist() == sorted(columns.t().tolist())

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fol.runtime.bounds import at_most, unrounded
 from fol.runtime.logs import to_log
 from fol.runtime.means import safe_power
 
@@ -89,5 +90,5 @@ def conclude(sums: Sums, p: float, averages: bool, in_log: bool, vacuous: float)
         values = to_log(values) / p
     elif p != 1:
         values = safe_power(values, 1 / p) if sums.low == 0 else values ** (1 / p)
-    values = values.clamp(max=0 if in_log else 1).to(sums.dtype)  # rounding can pass 1
+    values = (unrounded if averages else at_most)(values, 0 if in_log else 1).to(sums.dtype)
     return values.masked_fill(mass == 0, vacuous) if isinstance(mass, Tensor) else values

@@ -13,7 +13,9 @@ from torch import Tensor
 from fol.errors import BindingError, Span, did_you_mean
 from fol.runtime import costs
 from fol.runtime.indexing import Value, common_shape, map_value, tensors
+from fol.runtime.means import safe_power
 from fol.runtime.subjects import Subject, describe
+from fol.runtime.sums import LONGEST_RUN
 
 OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "+": operator.add,
@@ -126,7 +128,8 @@ def negative_distance(a: Value, b: Value, fallback: torch.dtype, subject: Subjec
 
 def _distances(a: Tensor, b: Tensor) -> Tensor:
     if a.shape[-1] == 1:
-        return (a - b).squeeze(-1).abs()
+        gaps = (a - b).squeeze(-1)
+        return gaps * gaps.detach().sign()
     shape = common_shape([a, b])[:-1]
     if prod(shape) > costs.SMALL and costs.readable(a):
         # Every row with every row is many times faster without the tensor of differences.
@@ -134,9 +137,31 @@ def _distances(a: Tensor, b: Tensor) -> Tensor:
         for (rows, columns), (before, after) in (((a, b), spans), ((b, a), spans[::-1])):
             if before and after and max(before) < min(after):
                 flat = rows.flatten(0, -2), columns.flatten(0, -2)
-                return torch.cdist(*flat, compute_mode="donot_use_mm_for_euclid_dist").view(shape)
-    distances: Tensor = torch.linalg.vector_norm(a - b, dim=-1)
-    return distances
+                table: Tensor = _AllDistances.apply(*flat)
+                return table.view(shape)
+    return safe_power((a - b).square().sum(-1), 0.5)
+
+
+class _AllDistances(torch.autograd.Function):
+    """cdist, which torch cannot differentiate twice."""
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+        distances = torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist")
+        ctx.save_for_backward(a, b, distances)
+        return distances
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        a, b, distances = ctx.saved_tensors
+        if torch.is_grad_enabled() or max(distances.shape) > LONGEST_RUN:
+            equal = distances == 0
+            slopes = (a[:, None] - b) * (gradient * ~equal / (distances + equal))[..., None]
+            return slopes.sum(1), -slopes.sum(0)
+        of = torch.ops.aten._cdist_backward
+        return of(gradient.contiguous(), a, b, 2, distances), of(
+            gradient.t().contiguous(), b, a, 2, distances.t()
+        )
 
 
 def integers(value: Value, span: Span, rank: int) -> Tensor:
@@ -188,7 +213,7 @@ def float_type(fallback: torch.dtype | None, *values: Any) -> torch.dtype:
 
 
 def cast_floats(value: Tensor, dtype: torch.dtype) -> Tensor:
-    return value.to(dtype)
+    return value.to(dtype, copy=True) if value.is_floating_point() else value
 
 
 def on_rows(function: Callable[..., Tensor], *settings: Any) -> Callable[..., Tensor]:

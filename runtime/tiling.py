@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from functools import partial
+from itertools import compress, product
 from math import prod
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.utils.checkpoint import checkpoint
 
 from fol.runtime import costs
 from fol.runtime.indexing import map_value, tensors
+from fol.runtime.sums import LONGEST_RUN
 
 # For each axis of an input, the quantifier's axis that it runs along, or None.
 Layout = tuple[int | None, ...]
@@ -35,14 +37,13 @@ def extents(window: Window) -> list[int]:
 def cut(inputs: Sequence[Any], layouts: Sequence[Layout], window: Window) -> list[Any]:
     """The parts of the inputs that a tile reads."""
     return [
-        _cut(value, layout, window) if layout else value
+        map_value(itemgetter(_parts(layout, window)), value) if layout else value
         for value, layout in zip(inputs, layouts, strict=True)
     ]
 
 
-def _cut(value: Any, layout: Layout, window: Window) -> Any:
-    parts = tuple([slice(None) if axis is None else window[axis] for axis in layout])
-    return map_value(lambda leaf: leaf[parts], value)
+def _parts(layout: Layout, window: Window) -> tuple[slice, ...]:
+    return tuple([slice(None) if axis is None else window[axis] for axis in layout])
 
 
 @dataclass(frozen=True)
@@ -52,41 +53,33 @@ class Tiling:
     tile: Sequence[int]
     reduced: tuple[int, ...]
     layouts: Sequence[Layout]
-    room_for_slopes: int  # bytes
 
     def partials(self, inputs: Sequence[Any]) -> tuple[Tensor, Tensor]:
         """Aggregates and masses, with one entry for each tile along the reduced axes."""
-        flat, leaves = self._without_records(inputs)
-        tracking = torch.is_grad_enabled()
-        if tracking and flat.run([slice(0, 1)] * len(self.sizes), leaves, ())[0][0].requires_grad:
+        leaves, layouts, restore = _flattened(inputs, self.layouts)
+
+        def evaluate(window: Window, pieces: Sequence[Tensor]) -> list[Tensor]:
+            values, mass = self.evaluate(extents(window), restore(pieces))
+            return [values, torch.as_tensor(mass).detach().to(values).expand_as(values)]
+
+        corner = [slice(0, 1)] * len(self.sizes)
+        sample = evaluate(corner, [piece.detach() for piece in cut(leaves, layouts, corner)])[0]
+        shape = list(self.sizes)
+        for axis in self.reduced:  # a list in segments, which is never cut, gives several
+            shape[axis] = sample.shape[axis] * -(-self.sizes[axis] // self.tile[axis])
+        result = _Port(self._place, shape, sample.dtype, sample.device)
+        ports = [
+            _Port(partial(_parts, layout), leaf.shape, leaf.dtype, leaf.device)
+            for leaf, layout in zip(leaves, layouts, strict=True)
+        ]
+        job = _Job(evaluate, self.sizes, self.tile, ports, [result, result])
+        if sample.requires_grad:
             # The user's own operator has parameters, which only torch's slower recomputation can reach.
-            return flat.collect(
-                lambda window: checkpoint(
-                    flat.evaluate, extents(window), cut(leaves, flat.layouts, window), use_reentrant=False
-                )
-            )
-        results: tuple[Tensor, Tensor] = _Tiled.apply(flat, tracking, *leaves)
-        return results
+            job = replace(job, evaluate=partial(checkpoint, evaluate, use_reentrant=False))
+        partials, masses = job.run(leaves) if sample.requires_grad else _Tiled.apply(job, *leaves)
+        return partials, masses.detach()
 
-    def collect(self, evaluate: Callable[[Window], Partial]) -> tuple[Tensor, Tensor]:
-        results: list[Tensor] = []
-        for window in windows(self.sizes, self.tile):
-            partial, mass = evaluate(window)
-            if not results:
-                shape = [
-                    partial.shape[axis]
-                    if step == size
-                    else -(-size // step)
-                    if axis in self.reduced
-                    else size
-                    for axis, (size, step) in enumerate(zip(self.sizes, self.tile, strict=True))
-                ]
-                results = [partial.new_empty(shape), partial.new_empty(shape)]
-            place = self.place(window)
-            results[0][place], results[1][place] = partial, mass
-        return results[0], results[1]
-
-    def place(self, window: Window) -> tuple[slice, ...]:
+    def _place(self, window: Window) -> tuple[slice, ...]:
         """Where a tile's partial aggregates go."""
         place = list(window)
         for axis in self.reduced:
@@ -94,110 +87,94 @@ class Tiling:
             place[axis] = slice(None) if self.tile[axis] == self.sizes[axis] else slice(ordinal, ordinal + 1)
         return tuple(place)
 
-    def run(
-        self, window: Window, inputs: Sequence[Any], wanted: Sequence[int]
-    ) -> tuple[Partial, list[Tensor]]:
-        """One tile, cut off from the inputs' history; and the pieces of the wanted inputs."""
-        pieces = [
-            piece.detach() if isinstance(piece, Tensor) else piece
-            for piece in cut(inputs, self.layouts, window)
+
+def _flattened(
+    inputs: Sequence[Any], layouts: Sequence[Layout]
+) -> tuple[list[Tensor], list[Layout], Callable[[Sequence[Tensor]], list[Any]]]:
+    """autograd only sees tensors that are passed one by one. The function puts pieces back."""
+    is_value = [isinstance(value, Tensor | dict | tuple | list) for value in inputs]
+    found = [
+        (leaf if 0 in leaf.stride() else leaf.contiguous(), layout)
+        for value, layout in compress(zip(inputs, layouts, strict=True), is_value)
+        for leaf in tensors(value)
+    ]
+
+    def restore(pieces: Sequence[Tensor]) -> list[Any]:
+        rest = iter(pieces)
+        pairs = zip(inputs, is_value, strict=True)
+        return [map_value(lambda _: next(rest), value) if split else value for value, split in pairs]
+
+    return [leaf for leaf, _ in found], [layout for _, layout in found], restore
+
+
+class _Port(NamedTuple):
+    """A tensor that every tile reads, or adds to, a part of."""
+
+    part: Callable[[Window], tuple[slice, ...]]
+    shape: Sequence[int]
+    dtype: torch.dtype
+    device: torch.device
+
+
+@dataclass(frozen=True)
+class _Job:
+    """A sum over tiles. So is its gradient, and therefore every derivative stays within the budget."""
+
+    evaluate: Callable[[Window, Sequence[Tensor]], Sequence[Tensor | None]]
+    sizes: Sequence[int]
+    tile: Sequence[int]
+    inputs: Sequence[_Port]
+    outputs: Sequence[_Port]
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        is_long = prod(self.sizes) > LONGEST_RUN * prod(self.tile)
+        totals = [
+            torch.zeros(port.shape, dtype=torch.float64 if is_long else port.dtype, device=port.device)
+            for port in self.outputs
         ]
-        tracked = [pieces[at].requires_grad_() for at in wanted]
-        with torch.set_grad_enabled(bool(wanted) or torch.is_grad_enabled()):
-            return self.evaluate(extents(window), pieces), tracked
+        for window in windows(self.sizes, self.tile):
+            pieces = [tensor[port.part(window)] for tensor, port in zip(inputs, self.inputs, strict=True)]
+            for total, port, piece in zip(totals, self.outputs, self.evaluate(window, pieces), strict=True):
+                if piece is not None:
+                    total[port.part(window)].add_(piece)
+        return [total.to(port.dtype) for total, port in zip(totals, self.outputs, strict=True)]
 
-    def can_keep_slopes(self, inputs: Sequence[Any], wanted: Sequence[int]) -> bool:
-        """Whether to differentiate each tile while it is in the cache, and so spare the second evaluation.
+    def gradient(self, wanted: Sequence[int], seeded: Sequence[int]) -> "_Job":
+        """From the inputs and the gradients of the `seeded` outputs, to those of the `wanted` inputs."""
+        count = len(self.inputs)
 
-        That needs a single aggregate for each tile, and room for all their gradients.
-        """
-        counts = [-(-size // step) for size, step in zip(self.sizes, self.tile, strict=True)]
-        if any(step > 1 for axis, step in enumerate(self.tile) if axis not in self.reduced):
-            return False
-        copies = [prod(n for axis, n in enumerate(counts) if axis not in self.layouts[at]) for at in wanted]
-        return (
-            sum(int(inputs[at].nbytes) * n for at, n in zip(wanted, copies, strict=True))
-            <= self.room_for_slopes
-        )
+        def evaluate(window: Window, pieces: Sequence[Tensor]) -> Sequence[Tensor | None]:
+            again, seeds = torch.is_grad_enabled(), pieces[count:]
+            if not again and all(costs.free_to_read(seed) and not seed.any() for seed in seeds):
+                return [None] * len(wanted)  # as for all tiles but one under min and max
+            own = [piece if again else piece.detach() for piece in pieces[:count]]
+            with torch.enable_grad():
+                for at in wanted:
+                    own[at] = own[at].view_as(own[at]).requires_grad_()
+                results = self.evaluate(window, own)
+            pairs = [(results[at], seed) for at, seed in zip(seeded, seeds, strict=True)]
+            live = [(result, seed) for result, seed in pairs if result is not None and result.requires_grad]
+            if not live:
+                return [None] * len(wanted)
+            roots, slopes = zip(*live, strict=True)
+            tracked = [own[at] for at in wanted]
+            return torch.autograd.grad(roots, tracked, slopes, create_graph=again, allow_unused=True)
 
-    def _without_records(self, inputs: Sequence[Any]) -> tuple["Tiling", list[Any]]:
-        """autograd only sees tensors that are passed one by one."""
-        leaves: list[Any] = []
-        layouts: list[Layout] = []
-        is_value = [
-            bool(layout) or _is_record(value) for value, layout in zip(inputs, self.layouts, strict=True)
-        ]
-        for value, layout, split in zip(inputs, self.layouts, is_value, strict=True):
-            parts = (
-                [leaf if 0 in leaf.stride() else leaf.contiguous() for leaf in tensors(value)]
-                if split
-                else [value]
-            )
-            leaves += parts
-            layouts += [layout] * len(parts)
-
-        def evaluate(sizes: Sequence[int], pieces: Sequence[Any]) -> Partial:
-            rest = iter(pieces)
-            pairs = zip(inputs, is_value, strict=True)
-            return self.evaluate(
-                sizes,
-                [map_value(lambda _: next(rest), value) if split else next(rest) for value, split in pairs],
-            )
-
-        return replace(self, evaluate=evaluate, layouts=layouts), leaves
+        inputs = [*self.inputs, *(self.outputs[at] for at in seeded)]
+        return _Job(evaluate, self.sizes, self.tile, inputs, [self.inputs[at] for at in wanted])
 
 
 class _Tiled(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, tiling: Tiling, tracking: bool, *inputs: Any) -> tuple[Tensor, Tensor]:
-        wanted = [at for at, needed in enumerate(ctx.needs_input_grad[2:]) if needed and tracking]
-        keep = bool(wanted) and tiling.can_keep_slopes(inputs, wanted)
-        ctx.tiling, ctx.wanted, ctx.slopes = tiling, wanted, []
-        ctx.others = [None if isinstance(value, Tensor) else value for value in inputs]
-        ctx.save_for_backward(*[value if isinstance(value, Tensor) else None for value in inputs])
-
-        def evaluate(window: Window) -> Partial:
-            (partial, mass), tracked = tiling.run(window, inputs, wanted if keep else ())
-            if keep and partial.numel() == 1:
-                ctx.slopes.append(_gradients(partial, tracked, torch.ones_like(partial)))
-            return partial.detach(), mass
-
-        partials, masses = tiling.collect(evaluate)
-        ctx.mark_non_differentiable(masses)
-        return partials, masses
+    def forward(ctx: Any, job: _Job, *inputs: Tensor) -> tuple[Tensor, ...]:
+        ctx.job = job
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*inputs)
+        return tuple(job.run(inputs))
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        tiling, wanted = ctx.tiling, ctx.wanted
-        inputs = [
-            other if saved is None else saved
-            for saved, other in zip(ctx.saved_tensors, ctx.others, strict=True)
-        ]
-        totals = {at: inputs[at].new_zeros(inputs[at].shape) for at in wanted}
-        layouts = [tiling.layouts[at] for at in wanted]
-        for ordinal, window in enumerate(windows(tiling.sizes, tiling.tile)):
-            seed = gradient[tiling.place(window)]
-            if costs.free_to_read(seed) and not seed.any():  # as for all tiles but one under min and max
-                continue
-            if ctx.slopes:
-                pieces = [
-                    None if slope is None else slope * seed.reshape(()) for slope in ctx.slopes[ordinal]
-                ]
-            else:
-                (partial, _mass), tracked = tiling.run(window, inputs, wanted)
-                pieces = list(_gradients(partial, tracked, seed))
-            for total, piece in zip(cut(list(totals.values()), layouts, window), pieces, strict=True):
-                if piece is not None:
-                    total.add_(piece)
-        return None, None, *[totals.get(at) for at in range(len(inputs))]
-
-
-def _gradients(partial: Tensor, tracked: Sequence[Tensor], seed: Tensor) -> Sequence[Tensor | None]:
-    if not partial.requires_grad:
-        return [None] * len(tracked)
-    return torch.autograd.grad(partial, tracked, seed, allow_unused=True)
-
-
-def _is_record(value: Any) -> bool:
-    return isinstance(value, dict | tuple | list)
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        wanted = [at for at, needed in enumerate(ctx.needs_input_grad[1:]) if needed]
+        seeds = {at: gradient for at, gradient in enumerate(gradients) if gradient is not None}
+        found = _Tiled.apply(ctx.job.gradient(wanted, list(seeds)), *ctx.saved_tensors, *seeds.values())
+        return None, *map(dict(zip(wanted, found, strict=True)).get, range(len(ctx.job.inputs)))

@@ -209,5 +209,4 @@ def test_a_transformers_padded_logits_with_their_mask():
     torch.testing.assert_close(result.loss, errors.square().mean().sqrt())
     assert logits.grad[mask == 1].all() and logits.grad.isfinite().all()
     assert not logits.grad[mask == 0].any()
-    with pytest.raises(fol.BindingError, match=r"\.bool\(\)"):
-        theory(Tag=fol.logits(logits, softmax=True), Real=mask)
+    assert theory(Tag=fol.logits(logits, softmax=True), Real=mask).loss == result.loss

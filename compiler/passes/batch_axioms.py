@@ -4,7 +4,7 @@ forall x, y: ride(x, y) -> ~Dog(x)
 forall a, b: wear(a, b) -> Person(a)    become    forall x, y: {ride, wear}[k](x, y) -> {~Dog, Person}[k](x)
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from fol.compiler.templates import Counter, Template, make_templates
@@ -20,12 +20,22 @@ class Batch(NamedTuple):
     title: str
 
 
+def may_be_left_out(statement: Statement) -> bool:
+    return statement.weight == 0 or isinstance(statement.weight, str)
+
+
 def batch_axioms(
-    axioms: Sequence[Axiom], symbols: Mapping[str, Symbol], enabled: bool, vary_guards: bool = True
+    axioms: Sequence[Axiom],
+    symbols: Mapping[str, Symbol],
+    enabled: bool,
+    vary_guards: bool = True,
+    may_be_nan: bool = False,
 ) -> list[Batch]:
-    by_sample: dict[int | None, list[int]] = {}
+    """With `may_be_nan`, axioms whose weight may be 0 are kept apart, to keep NaN from the others."""
+    by_sample: dict[Hashable, list[int]] = {}
     for place, axiom in enumerate(axioms):
-        by_sample.setdefault(axiom.statement.sample, []).append(place)
+        apart = axiom.statement.weight if may_be_nan and may_be_left_out(axiom.statement) else None
+        by_sample.setdefault((axiom.statement.sample, apart), []).append(place)
     batches = []
     for places in by_sample.values():
         formulas = [axioms[place].formula for place in places]

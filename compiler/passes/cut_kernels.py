@@ -61,6 +61,7 @@ def _run(kernel: Kernel, semantics: Semantics) -> Node:
             for tensor in kernel.inputs
         ),
         semantics.limits,
+        kernel.device,
         node.span,
         node.title,
         tuple(at for at, axis in enumerate(space) if axis.listed),

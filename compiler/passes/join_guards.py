@@ -14,11 +14,11 @@ import torch
 from fol.compiler import build
 from fol.compiler.build import NOTHING, item, op, pack, pointwise
 from fol.compiler.conditions import Conditions
-from fol.compiler.ir import Axes, Indexes, Iota, Node
+from fol.compiler.ir import Axes, Indexes, Input, Iota, Node, make
 from fol.compiler.scope import Scope, conjunction
 from fol.compiler.templates import Slot
 from fol.compiler.terms import Terms
-from fol.runtime import joins, relations
+from fol.runtime import joins, relations, sampling
 from fol.syntax.core import And, Atom, Comparison, Formula, Individual, Not, Or, Variable
 
 
@@ -57,21 +57,35 @@ class Joiner:
         parents = scope.parents
         axes = tuple(sorted(scope.own_axes, key=lambda axis: axis not in build.axes_of(parents.values())))
         segments, groups = NOTHING, build.node_of(1)
-        if parents:  # only the axis of a batch of axioms lies outside an outermost quantifier
-            ((outer, segments),) = parents.items()
-            groups = build.size_of(outer)
+        # Only the axis of a batch of axioms lies outside an outermost quantifier.
+        for outer, index in scope.outer.items():
+            if parents or outer in scope.own_mask.axes:
+                segments, groups, axes = index, build.size_of(outer), axes if parents else (outer, *axes)
         drawn = op(
-            joins.sampling,
+            sampling.sampling,
             draws,
             pack(map(build.size_of, axes)),
             segments,
             groups,
+            self._as_function(scope, axes) if scope.masks else NOTHING,
             self.inputs.device,
+            self.inputs.limits,
+            scope.span,
             random=True,
         )
         scope, axis = scope.with_axis(op(len, item(drawn, 0)), listed=True)
         scope = replace(scope, repeats=item(drawn, -1, (axis,)))
-        return self._follow(scope, {old: item(drawn, at, (axis,)) for at, old in enumerate(axes)})
+        return scope.without_axes({old: item(drawn, at, (axis,)) for at, old in enumerate(axes)})
+
+    def _as_function(self, scope: Scope, axes: Axes) -> Node:
+        """The masks, as a function from some combinations of the axes to the places of those that pass."""
+        count = make(Input, (), (), f"\ncandidates {scope.own_mask!r}")
+        scope, axis = replace(scope, trial=count).with_axis(count, listed=True)
+        indexes = {old: make(Input, (axis,), (), f"\nindex {at}") for at, old in enumerate(axes)}
+        scope = self._follow(scope.with_indexes({count: build.iota(axis)}), indexes)
+        if scope.masks:
+            scope = self._filter(replace(scope, masks=()), build.expanded(scope.own_mask, scope.own_axes))
+        return build.lazy([scope.indexes[count]], parameters=[count, *indexes.values()])
 
     def _restrict(self, scope: Scope, condition: Formula) -> Scope:
         if isinstance(condition, Atom) and self._has_tuples(condition):

@@ -5,13 +5,30 @@
 There is one memo for each set of sizes and relations, so a new batch size does not redo a graph's joins.
 """
 
+import operator
 from collections.abc import Mapping, Sequence
 
 import torch
 
 from fol.compiler.build import item, op
 from fol.compiler.emit import Function
-from fol.compiler.ir import Gather, Input, Iota, Lazy, Map, Node, Op, Ravel, Run, frontier, rewrite, walk
+from fol.compiler.ir import (
+    Gather,
+    Input,
+    Iota,
+    Lazy,
+    Literal,
+    Map,
+    Node,
+    Op,
+    Ravel,
+    Run,
+    frontier,
+    rewrite,
+    walk,
+)
+from fol.runtime import logics
+from fol.runtime.aggregators import Custom
 from fol.runtime.memo import Memo
 
 Sources = frozenset[Node]
@@ -24,12 +41,19 @@ def sources(node: Node, known: dict[Node, Sources | None]) -> Sources | None:
             continue
         if isinstance(step, Op) and step.stable:
             known[step] = frozenset([step])
-        elif isinstance(step, Input | Lazy) or (isinstance(step, Op) and step.random):
+        elif isinstance(step, Input | Lazy) or (isinstance(step, Op) and step.random) or _is_users(step):
             known[step] = None
         else:
             parts = [known[child] for child in step.inputs]
             known[step] = None if None in parts else frozenset().union(*filter(None, parts))
     return known[node]
+
+
+def _is_users(node: Node) -> bool:
+    """A user's own operator may have parameters."""
+    if isinstance(node, Literal):
+        return isinstance(getattr(node.value, "reducer", node.value), Custom)
+    return isinstance(node, Map) and node.function in (operator.call, logics.through_linear)
 
 
 def keep_indexes(roots: Sequence[Node], device: torch.device, parameters: Mapping[Node, bool]) -> list[Node]:

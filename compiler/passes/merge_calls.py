@@ -1,4 +1,4 @@
-"""Merge: a network that runs on several domains or columns gets their rows as one batch, if they are few.
+"""Merge: the calls of one grounding become one, so that a network gets all their rows as one batch.
 
 Digit(s.a), Digit(s.b)    become    split(Digit(concatenate(s.a, s.b)))
 """
@@ -6,21 +6,30 @@ Digit(s.a), Digit(s.b)    become    split(Digit(concatenate(s.a, s.b)))
 from collections.abc import Sequence
 
 from fol.compiler.build import item, op, pack
-from fol.compiler.ir import Literal, Node, Op, rewrite, walk
+from fol.compiler.ir import Node, Op, rewrite, walk
 from fol.runtime import calls
 
 
 def merge_calls(roots: Sequence[Node]) -> list[Node]:
-    by_symbol: dict[tuple[Node, ...], list[Node]] = {}
+    roots = list(roots)
+    while (together := _mergeable(roots)) is not None:
+        outputs = op(
+            calls.call_together, *together[0].inputs[:3], *(pack(node.inputs[3:]) for node in together)
+        )
+        roots = rewrite(roots, done={node: item(outputs, at, node.axes) for at, node in enumerate(together)})
+    return roots
+
+
+def _mergeable(roots: Sequence[Node]) -> list[Node] | None:
+    """Some calls of one grounding, none of which needs the output of another."""
+    by_symbol: dict[Node, list[Node]] = {}
     for node in walk(roots):
-        # One call of a function may feed another, but nothing that is called reads a truth.
         if isinstance(node, Op) and node.function is calls.call:
-            subject = node.inputs[1]
-            if isinstance(subject, Literal) and subject.value.role in ("predicate", "family"):
-                by_symbol.setdefault(node.inputs[:3], []).append(node)
-    done: dict[Node, Node] = {}
-    for shared, found in by_symbol.items():
-        if len(found) > 1:
-            outputs = op(calls.call_together, *shared, *(pack(node.inputs[3:]) for node in found))
-            done |= {node: item(outputs, at, node.axes) for at, node in enumerate(found)}
-    return rewrite(roots, done=done)
+            by_symbol.setdefault(node.inputs[1], []).append(node)
+    for found in by_symbol.values():
+        while len(found) > 1:
+            first = [node for node in found if set(found).isdisjoint(walk(node.inputs))]
+            if len(together := [node for node in first if node.inputs[0] is first[0].inputs[0]]) > 1:
+                return together
+            found = [node for node in found if node is not first[0]]
+    return None

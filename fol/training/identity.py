@@ -15,18 +15,20 @@ _MOST_LINES = 12
 def identify(model: nn.Module, given: dict[str, Any]) -> dict[str, Any]:
     """All that must be the same for a checkpoint to continue a run."""
     facts = {name: str(value) for name, value in given.items()}
-    rules = {}
+    rules, implied = {}, set()
     for place, module in model.named_modules():
         if isinstance(knowledge := getattr(module, "knowledge", None), KnowledgeBase):
             owner = f" of `{place}`" if place else ""
             rules[f"the rules{owner}"] = str(knowledge)
+            # An Enhancer's digests follow from its rules, and version 0.1.0 stored none.
+            implied.add(f"{place}.clauses".removeprefix("."))
             for option in _MEANING:
                 if (value := getattr(getattr(module, "options", None), option, None)) is not None:
                     facts[option + owner] = getattr(value, "name", getattr(value, "__name__", None)) or (
                         value if isinstance(value, str) else type(value).__name__
                     )
     for name, entry in model.state_dict().items():
-        if isinstance(entry, Tensor):
+        if isinstance(entry, Tensor) and name not in implied:
             facts[f"`{name}`"] = layout(entry)
     return {"facts": facts, "rules": rules}
 

@@ -184,3 +184,64 @@ def test_deep_nesting_compiles(wrap):
 def test_groundings_follow_the_theory_to_cuda():
     theory = fol.compile(EDGES, {"P": HALF, "E": [(0, 1)]}).cuda()
     assert theory().sat.is_cuda
+
+
+@pytest.mark.parametrize(
+    ("train", "expected"),
+    [
+        ([0, 0, 1, 1, 1], [2, 3, 4]),
+        ([False, False, True, True, True], [2, 3, 4]),
+        ([1, 1], [0, 1]),
+        ([0, 0], []),
+        ([1], [0]),
+        ([(0,), (1,)], [0, 1]),
+    ],
+)
+def test_a_list_of_zeros_and_ones_is_a_mask(train, expected):
+    truths = fol.compile("relation Train(D)").query("x in D: Train(x)", D=len(train), Train=train)
+    assert truths.nonzero()[:, 0].tolist() == expected
+
+
+@pytest.mark.parametrize(("size", "train"), [(2, [0, 1]), (1, [0]), (6, [0, 0, 1, 1, 1])])
+def test_a_list_that_may_be_a_mask_or_rows_is_refused(size, train):
+    with pytest.raises(fol.BindingError, match="could be either"):
+        fol.compile("relation Train(D)").query("x in D: Train(x)", D=size, Train=train)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3])
+@pytest.mark.parametrize("form", [lambda mask: mask, torch.Tensor.tolist, torch.Tensor.numpy])
+def test_an_attention_mask_is_a_table_at_every_batch_size(rows, form):
+    mask, p = torch.ones(rows, 7, dtype=torch.long), torch.rand(rows, 7)
+    mask[0, 4:] = 0
+    theory = fol.compile("relation Real(S, T)\nforall s, t where Real(s, t): P(s, t)", forall="mean")
+    torch.testing.assert_close(theory(P=p, Real=form(mask)).sat, p[mask == 1].mean())
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+@pytest.mark.parametrize("width", [1, 3])
+def test_groundings_may_end_in_squeeze(rows, width):
+    source = f"family C(_) = {width}\nforall x where E(x): P(f(x)) & C(x, 0)"
+    groundings = {
+        "E": lambda x: (x[:, :1] > 0).squeeze(),
+        "f": lambda x: x.squeeze(),
+        "P": lambda x: x.view(rows, width)[:, :1].squeeze(),
+        "C": lambda x: x.squeeze(),
+    }
+    assert fol.compile(source, groundings)(Thing=torch.full((rows, width), 0.5)).sat == 0.25
+
+
+def test_sets_are_taken_wherever_a_source_is():
+    source, sets = "family C(_) = Names\nfor k in C: forall x: k(x)", {"Names": ["a", "b c"]}
+    assert fol.compile(source, sets=sets)(C=torch.rand(1, 2)).names == ("#1[a]", "#1[b c]")
+    assert list(fol.Enhancer(source, sets=sets).weights) == ["#1[a]", "#1[b c]"]
+
+
+def test_a_list_of_queries_shares_each_call():
+    theory = fol.compile(SIMPLE, {"P": lambda x: torch.rand(len(x))})
+    truths, falsities, bound = theory.query(["x: P(x)", "x: ~P(x)", "Q"], Thing=4, Q=0.5)
+    torch.testing.assert_close(truths + falsities, torch.ones(4))
+    assert bound == 0.5
+    with pytest.raises(fol.Error, match="a query is a string"):
+        theory.query({"x: P(x)"}, Thing=4)
+    with pytest.raises(fol.SourceError, match="`Q` means something else"):
+        theory.query(["Q", "x: Q(x)"], Thing=4, Q=0.5)

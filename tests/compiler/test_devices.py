@@ -1,6 +1,9 @@
 """Other devices, and torch.compile."""
 
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -99,3 +102,9 @@ def test_torch_compile_keeps_two_theories_apart():
         theory = fol.compile(source, validate=False)
         compiled = torch.compile(theory, fullgraph=True, backend="aot_eager")
         torch.testing.assert_close(compiled(P=p).sat, theory(P=p).sat)
+
+
+def test_on_a_fake_accelerator():
+    cases = Path(__file__).with_name("on_accelerator.py")
+    run = subprocess.run([sys.executable, "-m", "pytest", "-q", cases], capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout[-5000:]

@@ -10,7 +10,7 @@ from torch import Tensor
 from fol.errors import OptionError
 from fol.syntax.core import AggregatorSpec
 from fol.testing.reference.connectives import complement
-from fol.testing.reference.watch import ONE, ZERO, Watch, is_sure
+from fol.testing.reference.watch import ONE, ZERO, Watch, at_most_one, is_sure
 from fol.testing.reference.world import World
 
 Weighted = list[tuple[Tensor, Tensor]]  # truths with their weights
@@ -93,10 +93,10 @@ class Aggregation:
             for value, _ in rest:
                 self._watch_power(value, p)
         if p == 1 or scale == 0:
-            return _total([share * value for value, share in rest]).clamp(max=1) if p > 0 else scale
+            return at_most_one(_total([share * value for value, share in rest])) if p > 0 else scale
         scale = scale.detach()
         mean = _total([share * (value / scale) ** p for value, share in rest]) ** (1 / p)
-        return (scale * mean).clamp(max=1)
+        return at_most_one(scale * mean)
 
     def _power(self, value: Tensor, exponent: Tensor) -> Tensor:
         self._watch_power(value, exponent)

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from fol.errors import OptionError
-from fol.testing.reference.watch import ONE, ZERO, Watch, crisp, is_sure
+from fol.testing.reference.watch import ONE, ZERO, Watch, at_most_one, crisp, is_sure
 
 Binary = Callable[[Tensor, Tensor], Tensor]
 
@@ -98,7 +98,7 @@ class Connectives:
         self._watch.kink(a - b)
         if b.item() > a.item() + self._watch.margin or a == 0:
             return ONE
-        return ZERO if b is ZERO else (b / a).clamp(max=1)
+        return ZERO if b is ZERO else at_most_one(b / a)
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
@@ -110,7 +110,7 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
 def _probabilistic_sum(a: Tensor, b: Tensor) -> Tensor:
     if a is ONE or b is ONE:
         return ONE
-    return ZERO if a is ZERO and b is ZERO else (a + b - a * b).clamp(max=1)
+    return ZERO if a is ZERO and b is ZERO else at_most_one(a + b - a * b)
 
 
 def _dual(disjoin: Binary) -> Binary:

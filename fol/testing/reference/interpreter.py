@@ -100,20 +100,13 @@ class Interpreter:
     ) -> None:
         self.watch = Watch(margin)
         self.atoms = AtomEvaluator(world, self.watch)
-        self._world, self._in_logs = world, space == "log"
+        self._world = world
         self._logic = Connectives(logic, implies, self.watch)
         self._aggregate = Aggregation(world, self.watch)
         self._defaults = {"forall": read_aggregator(forall), "exists": read_aggregator(exists)}
         self._sat = read_aggregator(sat)
 
     def truth(self, formula: core.Formula, assignment: Assignment) -> Tensor:
-        truth = self._truth(formula, assignment)
-        if self._in_logs and truth.item() in (0, 1):
-            # Its logarithm, or its complement's, is infinite and carries no slope.
-            self.watch.kink(truth * (1 - truth))
-        return truth
-
-    def _truth(self, formula: core.Formula, assignment: Assignment) -> Tensor:
         logic = self._logic
         match formula:
             case core.Not(operand):

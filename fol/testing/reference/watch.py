@@ -15,6 +15,11 @@ def crisp(holds: bool) -> Tensor:
     return ONE if holds else ZERO
 
 
+def at_most_one(value: Tensor) -> Tensor:
+    """For a value that only rounding takes past 1, and that keeps its gradient at 1 and beyond."""
+    return value - (value.detach() - 1).relu()
+
+
 @dataclass
 class Watch:
     """`stable` says that every correct evaluation has these values, and `smooth` these gradients too."""
@@ -39,7 +44,7 @@ class Watch:
     def capped(self, value: Tensor) -> Tensor:
         """min(1, value)"""
         self.kink(value - 1)
-        return ONE if value.item() > 1 + self.margin else value.clamp(max=1)
+        return ONE if value.item() > 1 + self.margin else at_most_one(value)
 
     def least(self, values: list[Tensor]) -> Tensor:
         return self._pick(values, ZERO, min(values, key=Tensor.item))
