@@ -2,14 +2,16 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from fol.errors import OptionError, did_you_mean
-from fol.runtime.aggregators import Aggregator, Custom, Extreme, Mean, Product, Reducer, Sum
-from fol.runtime.costs import Limits
-from fol.runtime.logics import GODEL, IMPLICATIONS, PRODUCT, Connective, Logic, find_logic
 from fol.syntax import parse_aggregator
-from fol.syntax.core import AggregatorSpec
+from fol.syntax.core import Quantifier
+
+from ..runtime.limits import Limits
+from ..runtime.truth.aggregators import Aggregate, Aggregator, Custom, built_in
+from ..runtime.truth.logics import GODEL, IMPLICATIONS, PRODUCT, Connective, Logic, find_logic
+from ..runtime.truth.logs import Side
 
 PASSES = ("flatten", "roll", "batch", "join", "share", "contract", "fuse", "tile")
 # These two keep promises: one call for each tuple, and the memory budget.
@@ -40,14 +42,6 @@ def read_options(given: dict[str, Any]) -> Options:
     return Options(**given)
 
 
-class Rule(NamedTuple):
-    """An aggregator: the reducer of the truths, or if `dual`, 1 minus the reducer of the falsities."""
-
-    reducer: Reducer
-    dual: bool = False
-    p: float | str = 1.0
-
-
 class Semantics:
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -63,8 +57,8 @@ class Semantics:
         self.forall, self.exists, self.sat = (
             self._option(name, options) for name in ("forall", "exists", "sat")
         )
-        self.exponents = [rule.p for rule in (self.forall, self.exists, self.sat) if isinstance(rule.p, str)]
-        self.chain_rules = self._chain_rules()
+        self.exponents = [each.p for each in (self.forall, self.exists, self.sat) if isinstance(each.p, str)]
+        self.chains = self._chains()
         self.passes = _passes(options.optimize)
         _one_of("validate", options.validate, (True, False))
         self.limits = Limits(_positive("memory_budget", options), _positive("max_instances", options))
@@ -75,38 +69,32 @@ class Semantics:
     def linear(self) -> "Semantics":
         return Semantics(replace(self._options, space="linear"))
 
-    def rule(self, spec: AggregatorSpec) -> Rule:
-        if spec.exponent is not None:
-            p = spec.exponent if isinstance(spec.exponent, str) else float(spec.exponent)
-            return Rule(Mean(self.in_log), spec.name == "pmean_error", p)
-        if spec.name in ("min", "max"):
-            return Rule(Extreme(self.in_log, largest=spec.name == "max"))
-        return (
-            Rule(Sum(self.in_log))
-            if spec.name == "sum"
-            else Rule(Product(self.in_log), spec.name == "prob_sum")
-        )
+    def aggregate(self, quantifier: Quantifier) -> Aggregate:
+        if quantifier.aggregator is None:
+            return self.forall if quantifier.kind == "forall" else self.exists
+        return built_in(quantifier.aggregator.name, self.in_log, quantifier.aggregator.exponent)
 
-    def _chain_rules(self) -> tuple[Rule, ...]:
+    def _chains(self) -> tuple[Aggregate, ...]:
         """The aggregators that equal a chain of `|` and one of `&`, if the logic's laws give them."""
-        laws = self.logic.laws
+        laws, in_log = self.logic.laws, self.in_log
         if not {"commutative", "associative", "de_morgan"} <= laws:
             return ()
         if "multiplicative" in laws:
-            return Rule(Product(self.in_log), dual=True), Rule(Product(self.in_log))
+            return built_in("prob_sum", in_log), built_in("prod", in_log)
         if "additive" in laws:
-            return Rule(Sum(self.in_log)), Rule(Sum(self.in_log), dual=True)
+            return built_in("sum", in_log), built_in("sum", in_log)._replace(side=Side.FALSITY)
         if {"idempotent", "monotone", "identity"} <= laws:  # only max and min have all these
-            return Rule(Extreme(self.in_log, largest=True)), Rule(Extreme(self.in_log, largest=False))
+            return built_in("max", in_log), built_in("min", in_log)
         return ()
 
-    def _option(self, name: str, options: Options) -> Rule:
+    def _option(self, name: str, options: Options) -> Aggregate:
         value = getattr(options, name)
         if isinstance(value, Aggregator):
-            return Rule(Custom(self.in_log, value))
+            return Aggregate(Custom(self.in_log, value))
         if not isinstance(value, str):
             raise OptionError(f'{name} takes a name such as "pmean(2)", or a fol.Aggregator; got {value!r}')
-        return self.rule(parse_aggregator(value))
+        spec = parse_aggregator(value)
+        return built_in(spec.name, self.in_log, spec.exponent)
 
 
 def _one_of(name: str, value: Any, allowed: Collection[Any]) -> Any:

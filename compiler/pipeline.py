@@ -1,75 +1,86 @@
-"""The pipeline, in order.
+"""The stages in order, and nothing else. docs/compiler.md follows one axiom through them."""
 
-1. `prepare`, once: flatten, roll, batch.
-2. Lowering, with join, for each combination of binding kinds.
-3. `resolve`: share, place.
-4. `finish`: tile (with contract and fuse), merge, keep. Each function is then emitted on first use.
-"""
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple, cast
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-
-from fol.compiler.atoms import Atoms
-from fol.compiler.build import op, pack
-from fol.compiler.emit import Function
-from fol.compiler.inputs import Inputs
-from fol.compiler.ir import Node, rewrite
-from fol.compiler.options import PASSES as PASSES
-from fol.compiler.options import Semantics
-from fol.compiler.passes.batch_axioms import Batch, batch_axioms
-from fol.compiler.passes.cut_kernels import cut_kernels
-from fol.compiler.passes.flatten_connectives import flatten_connectives
-from fol.compiler.passes.keep_indexes import keep_indexes
-from fol.compiler.passes.merge_calls import merge_calls
-from fol.compiler.passes.place_takes import place_takes
-from fol.compiler.passes.roll_chains import roll_chains
-from fol.compiler.passes.share_calls import share_calls
-from fol.runtime import quantifiers
 from fol.syntax.core import Formula
-from fol.syntax.knowledge import Axiom, Symbol
+from fol.syntax.knowledge import Symbol
+
+from .backend.cut_kernels import cut_kernels
+from .backend.emit import Graph
+from .ir import nodes
+from .ir.nodes import Node, Op, Pack
+from .lower.inputs import Inputs
+from .options import Semantics
+from .passes.eliminate_variables import eliminate_variables
+from .passes.merge_calls import merge_calls
+from .passes.place_takes import place_takes
+from .passes.share_calls import share_calls
+from .passes.transpose_reads import transpose_reads
+from .rewrite.batch_axioms import Batch
+from .rewrite.flatten_connectives import flatten_connectives
+from .rewrite.hoist_relations import hoist_relations, is_spared
+from .rewrite.orient_means import orient_means
+from .rewrite.roll_chains import roll_chains
+from .rewrite.usage import Usage
+
+
+class Task(NamedTuple):
+    """What to compile: a theory, some queries, violations or an Enhancer."""
+
+    batches: Sequence[Batch]
+    usage: Usage
+    semantics: Semantics
+    lower: Callable[[Sequence[Batch], Inputs, Semantics], list[Node]]
+    parameters: tuple[Node, ...] = ()  # the arguments that are not symbols
+    lists_instances: bool = False  # so the leading `forall`s must keep every one
+
+
+class Stage(NamedTuple):
+    name: str
+    content: Sequence[Batch] | Sequence[Node]
+    removes: tuple[type[Node], ...] = ()
+
+
+class Program(NamedTuple):
+    graph: Graph  # of the bindings and the parameters; its first result is that of the check on the work
+    work: Sequence[Node]  # a Pack of the fields of a Work, for each aggregation
+    results: Sequence[Node]  # before indexes are kept
 
 
 def simplify(formula: Formula, symbols: Mapping[str, Symbol], semantics: Semantics) -> Formula:
+    """The rewrites that need no bindings, and so run once."""
     if "flatten" in semantics.passes:
         formula = flatten_connectives(formula, semantics)
-    if "roll" in semantics.passes and semantics.chain_rules:
+    if "roll" in semantics.passes and semantics.chains:
         formula = roll_chains(formula, symbols)
     return formula
 
 
-def prepare(
-    axioms: Sequence[Axiom], symbols: Mapping[str, Symbol], semantics: Semantics, may_be_nan: bool = False
-) -> list[Batch]:
-    simplified = [
-        Axiom(axiom.name, simplify(axiom.formula, symbols, semantics), axiom.statement) for axiom in axioms
-    ]
-    return batch_axioms(simplified, symbols, "batch" in semantics.passes, may_be_nan=may_be_nan)
+def stages(task: Task, inputs: Inputs) -> Iterator[Stage]:
+    semantics, passes, batches = task.semantics, task.semantics.passes, task.batches
+    yield Stage("source", batches)
+    if "join" in passes:
+        spared = partial(is_spared, semantics.sharded, inputs.mode, task.lists_instances)
+        yield Stage("hoist", batches := hoist_relations(batches, semantics, inputs.is_sparse, spared))
+    if "contract" in passes:
+        yield Stage("orient", batches := orient_means(batches, semantics))
+    yield Stage("lower", roots := task.lower(batches, inputs, semantics), (nodes.Pending,))
+    roots = share_calls(roots, semantics.limits, "share" in passes)
+    yield Stage("share", roots, (nodes.Site, nodes.Output))
+    if "share" in passes:
+        yield Stage("merge", roots := merge_calls(roots))
+    if "contract" in passes:
+        yield Stage("eliminate", roots := eliminate_variables(roots))
+    yield Stage("place", roots := place_takes(roots), (nodes.Take,))
+    yield Stage("transpose", roots := transpose_reads(roots), (nodes.Pullback,))
+    yield Stage("tile", cut_kernels(roots, semantics, inputs.device), (nodes.Reduce,))
 
 
-@dataclass(frozen=True)
-class Program:
-    function: Function  # of the bindings; its first result is that of the check on the work
-    runs: list[Node]  # the quantifiers, for `explain`
-    results: list[Node]  # before indexes are kept, likewise
-
-
-def resolve(results: Sequence[Node], atoms: Atoms, semantics: Semantics) -> list[Node]:
-    results = rewrite(results, done=atoms.pending())
-    results = share_calls(results, semantics.limits, "share" in semantics.passes)
-    return place_takes(results)
-
-
-def finish(
-    results: Sequence[Node], inputs: Inputs, semantics: Semantics, more_parameters: Sequence[Node] = ()
-) -> Program:
-    results, runs = cut_kernels(results, semantics, inputs.device)
-    jobs = pack(pack([run.inputs[0], run.inputs[1], run.inputs[3]]) for run in runs)
-    check = op(quantifiers.check_work, semantics.limits, jobs)
-    roots = keep_indexes(
-        [check, *(merge_calls(results) if "share" in semantics.passes else results)], inputs.device, {}
-    )
-    return Program(
-        Function("theory", [*inputs.parameters.values(), *more_parameters], roots, inputs.device),
-        runs,
-        results,
-    )
+def compile_task(task: Task, inputs: Inputs) -> Program:
+    *_, last = stages(task, inputs)
+    results = cast(Sequence[Node], last.content)
+    _limits, work = cast(Op, results[0]).operands
+    graph = Graph("theory", [*inputs.parameters.values(), *task.parameters], results, inputs.device, kept=())
+    return Program(graph, cast(Pack, work).items, results)

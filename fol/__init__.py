@@ -15,30 +15,30 @@ if (_root / "setup.cfg").is_file() and (_root / "grammar").is_dir():
 _HOMES = {
     "fol.errors": ["BindingError", "Error", "LimitError", "SourceError", "SourceWarning"],
     "fol.syntax": ["KnowledgeBase", "load", "parse", "parse_formula"],
-    "fol.runtime.aggregators": ["Aggregator"],
-    "fol.runtime.logics": ["Logic"],
-    "fol.runtime.markers": ["logits", "tuples"],
-    "fol.compiler.enhancer": ["Enhancer"],
-    "fol.compiler.result": ["Result"],
-    "fol.compiler.theory": ["Theory", "compile"],
+    "fol.runtime.truth.aggregators": ["Aggregator"],
+    "fol.runtime.truth.logics": ["Logic"],
+    "fol.runtime.data.markers": ["logits", "tuples"],
+    "fol.compiler.api.enhancer": ["Enhancer"],
+    "fol.compiler.api.result": ["Result"],
+    "fol.compiler.api.theory": ["Theory", "compile"],
     "fol.training": ["CheckpointError", "History", "TrainingError", "fit"],
 }
 
 if TYPE_CHECKING:
     from fol import nn as nn
-    from fol.compiler.enhancer import Enhancer as Enhancer
-    from fol.compiler.result import Result as Result
-    from fol.compiler.theory import Theory as Theory
-    from fol.compiler.theory import compile as compile
+    from fol.compiler.api.enhancer import Enhancer as Enhancer
+    from fol.compiler.api.result import Result as Result
+    from fol.compiler.api.theory import Theory as Theory
+    from fol.compiler.api.theory import compile as compile
     from fol.errors import BindingError as BindingError
     from fol.errors import Error as Error
     from fol.errors import LimitError as LimitError
     from fol.errors import SourceError as SourceError
     from fol.errors import SourceWarning as SourceWarning
-    from fol.runtime.aggregators import Aggregator as Aggregator
-    from fol.runtime.logics import Logic as Logic
-    from fol.runtime.markers import logits as logits
-    from fol.runtime.markers import tuples as tuples
+    from fol.runtime.data.markers import logits as logits
+    from fol.runtime.data.markers import tuples as tuples
+    from fol.runtime.truth.aggregators import Aggregator as Aggregator
+    from fol.runtime.truth.logics import Logic as Logic
     from fol.syntax import KnowledgeBase as KnowledgeBase
     from fol.syntax import load as load
     from fol.syntax import parse as parse

@@ -145,7 +145,7 @@ def _explain(arguments: Namespace, path: Path) -> int:
             raise OptionError(printable(f"--size: {path} has no domain or relation `{name}`; {advice}"))
     options = {name: getattr(arguments, name) for name in ("logic", "forall", "exists")}
 
-    from fol.compiler.explain import explain_sizes
+    from fol.compiler.api.estimates import explain_sizes
 
     print(explain_sizes(knowledge, sizes, **{name: v for name, v in options.items() if v is not None}))
     return SUCCESS

@@ -1,1 +1,1 @@
-"""The rewrites, one a file."""
+"""From the IR to the IR, one pass a file."""

@@ -5,31 +5,16 @@
 There is one memo for each set of sizes and relations, so a new batch size does not redo a graph's joins.
 """
 
-import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-import torch
-
-from fol.compiler.build import item, op
-from fol.compiler.emit import Function
-from fol.compiler.ir import (
-    Gather,
-    Input,
-    Iota,
-    Lazy,
-    Literal,
-    Map,
-    Node,
-    Op,
-    Ravel,
-    Run,
-    frontier,
-    rewrite,
-    walk,
-)
-from fol.runtime import logics
-from fol.runtime.aggregators import Custom
-from fol.runtime.memo import Memo
+from ...runtime.tensors.memo import Memo
+from ...runtime.truth.aggregators import Custom
+from ...runtime.truth.primitives import Trait
+from ..ir import operations as ops
+from ..ir.build import item, op
+from ..ir.nodes import Call, Gather, Input, Iota, Item, Lazy, Map, Node, Op, Parameter, Ravel, Run, Stack, has
+from ..ir.traversal import frontier, substitute, walk
 
 Sources = frozenset[Node]
 
@@ -39,9 +24,13 @@ def sources(node: Node, known: dict[Node, Sources | None]) -> Sources | None:
     for step in walk([node], lambda step: step not in known):
         if step in known:
             continue
-        if isinstance(step, Op) and step.stable:
+        if has(step, Trait.STABLE):
             known[step] = frozenset([step])
-        elif isinstance(step, Input | Lazy) or (isinstance(step, Op) and step.random) or _is_users(step):
+        elif (
+            isinstance(step, Input | Parameter | Lazy)
+            or has(step, Trait.RANDOM | Trait.OPAQUE)
+            or _is_own(step)
+        ):
             known[step] = None
         else:
             parts = [known[child] for child in step.inputs]
@@ -49,25 +38,27 @@ def sources(node: Node, known: dict[Node, Sources | None]) -> Sources | None:
     return known[node]
 
 
-def _is_users(node: Node) -> bool:
-    """A user's own operator may have parameters."""
-    if isinstance(node, Literal):
-        return isinstance(getattr(node.value, "reducer", node.value), Custom)
-    return isinstance(node, Map) and node.function in (operator.call, logics.through_linear)
+def _is_own(node: Node) -> bool:
+    reducer = node.reduction.reducer if isinstance(node, Run) else getattr(node, "value", None)
+    return isinstance(reducer, Custom)
 
 
-def keep_indexes(roots: Sequence[Node], device: torch.device, parameters: Mapping[Node, bool]) -> list[Node]:
-    """`parameters` are those of the function that the roots belong to, and whether each is itself kept."""
+def keep_indexes(
+    roots: Sequence[Node],
+    parameters: Mapping[Node, bool],
+    function: Callable[[Sequence[Node], Sequence[Node]], Callable[..., Any]],
+) -> list[Node]:
+    """`parameters` says which of those of the roots' graph are kept. `function` makes a graph for a memo."""
     known: dict[Node, Sources | None] = {
         node: frozenset([node]) if is_kept else None for node, is_kept in parameters.items()
     }
     kept: dict[Node, Sources] = {}
     given = set(parameters)
     for node in walk(roots, lambda node: node not in parameters and not isinstance(node, Lazy)):
-        if node in parameters or (isinstance(node, Op) and node.stable):
+        if node in parameters or has(node, Trait.STABLE):
             given.add(node)
         elif (
-            isinstance(node, Op | Map | Gather | Iota | Ravel | Run)
+            isinstance(node, Op | Item | Call | Stack | Map | Gather | Iota | Ravel | Run)
             and (found := sources(node, known)) is not None
         ):
             kept[node] = found
@@ -84,8 +75,6 @@ def keep_indexes(roots: Sequence[Node], device: torch.device, parameters: Mappin
         memos.append((arguments, results))
     done = {node: node for node in parameters}
     for arguments, results in reversed(memos):
-        memo = op(
-            Memo.run, Memo(Function("indexes", arguments, results, device)), *rewrite(arguments, done=done)
-        )
+        memo = op(ops.KEPT, Memo(function(arguments, results)), *substitute(arguments, done=done))
         done |= {node: item(memo, at, node.axes) for at, node in enumerate(results)}
-    return rewrite(roots, done=done)
+    return substitute(roots, done=done)

@@ -6,22 +6,22 @@ T[member k, row x * n + y]    becomes    gather(T viewed as [members, x, y], k)
 from collections.abc import Sequence
 from math import prod
 
-from fol.compiler import build
-from fol.compiler.build import op
-from fol.compiler.ir import Axes, Axis, Const, Gather, Iota, Node, Ravel, Take, make, rewrite
-from fol.runtime import indexing
+from ..ir import build
+from ..ir import operations as ops
+from ..ir.build import op
+from ..ir.nodes import Axes, Axis, Const, Gather, Iota, Node, Ravel, Take
+from ..ir.traversal import substitute
 
 
 def place_takes(roots: Sequence[Node]) -> list[Node]:
-    return rewrite(roots, lambda node: _place(node) if isinstance(node, Take) else node)
+    return substitute(roots, lambda node: _place(node) if isinstance(node, Take) else node)
 
 
 def _place(node: Take) -> Node:
-    source, *given = node.inputs
     # The indexed axes get names that no index can have.
     names = {axis: Axis((3, at), axis.size) for at, axis in enumerate(node.taken)}
-    source = build.renamed(source, tuple(names.get(axis, axis) for axis in source.axes))
-    source, indexes = _simplify(source, dict(zip(names.values(), given, strict=True)))
+    source = build.renamed(node.source, tuple(names.get(axis, axis) for axis in node.source.axes))
+    source, indexes = _simplify(source, dict(zip(names.values(), node.indexes, strict=True)))
     groups = _connected(indexes)
     views = {
         group[0]: indexes[group[0]].axes[0]
@@ -36,7 +36,7 @@ def _place(node: Take) -> Node:
         before, after = source.axes[:dim], tuple(axis for axis in source.axes[dim:] if axis not in group)
         source = build.aligned(source, (*before, *group, *after))
         chosen = [indexes[axis] for axis in group]
-        source = make(Gather, (*before, *build.axes_of(chosen), *after), (source, *chosen), dim)
+        source = Gather((*before, *build.axes_of(chosen), *after), source, tuple(chosen), dim)
     return build.aligned(source, node.axes)
 
 
@@ -48,12 +48,12 @@ def _simplify(source: Node, indexes: dict[Axis, Node]) -> tuple[Node, dict[Axis,
         dim = source.axes.index(axis)
         before, after = source.axes[:dim], source.axes[dim + 1 :]
         if isinstance(index, Ravel) and len(index.columns) == 1:
-            pending.append((axis, index.inputs[0]))
+            pending.append((axis, index.indexes[0]))
         elif isinstance(index, Ravel) and len({column.axes for column, _ in index.columns}) > 1:
             parts = tuple(Axis((4, fresh + at)) for at in range(len(index.columns)))
             fresh += len(parts)
             source = op(
-                indexing.split_axis,
+                ops.SPLIT_AXIS,
                 source,
                 dim,
                 *[size for _, size in index.columns],
@@ -64,7 +64,7 @@ def _simplify(source: Node, indexes: dict[Axis, Node]) -> tuple[Node, dict[Axis,
             isinstance(index, Const) or (isinstance(index, Ravel) and not index.columns)
         ):
             position = index.values[0] if isinstance(index, Const) else 0
-            source = op(indexing.select, source, dim, position, axes=(*before, *after))
+            source = op(ops.SELECT, source, dim, position, axes=(*before, *after))
         else:
             result[axis] = index
     return source, {axis: result[axis] for axis in source.axes if axis in result}

@@ -6,35 +6,28 @@ If no use needs every combination, the distinct tuples are listed at run time. A
 reads is called in rounds, as the guard decides what else is needed; no tuple is in two rounds.
 """
 
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, cast
 
-from fol.compiler import build
-from fol.compiler.build import NOTHING, ROWS, item, op, pack
-from fol.compiler.ir import Axis, Const, Iota, Node, Output, Ravel, Site, make, rewrite, walk
-from fol.compiler.terms import Pooled
-from fol.runtime import calls
-from fol.runtime.costs import Limits
+from ...runtime.limits import Limits
+from ..ir import build
+from ..ir import operations as ops
+from ..ir.build import ROWS, item, op, pack
+from ..ir.nodes import NOTHING, Axis, Call, Const, Iota, Node, Output, Ravel, Site
+from ..ir.traversal import substitute, walk
 
 LAST_ROUND = 1 << 30
 
 
-class _Use(NamedTuple):
-    site: Site
-    callee: Node
-    needed: Node
-    arguments: list[Pooled]
-
-    @property
-    def columns(self) -> list[tuple[Node, Node]]:
-        """Indexes and their bounds, seen through the calls that have made their arguments in full."""
-        return [column for argument in self.arguments for column in _flatten(argument.index, argument.bound)]
+def _columns(use: Site) -> list[tuple[Node, Node]]:
+    """Indexes and their bounds, seen through the calls that have made their arguments in full."""
+    return [column for pair in zip(use.indexes, use.bounds, strict=True) for column in _flatten(*pair)]
 
 
 class _Served(NamedTuple):
     output: Node
     known: Node  # the tuples so far
-    full: _Use | None  # the use whose instances are the rows, if there is one
+    full: Site | None  # the use whose instances are the rows, if there is one
 
 
 def share_calls(roots: Sequence[Node], limits: Limits, enabled: bool) -> list[Node]:
@@ -51,89 +44,77 @@ def share_calls(roots: Sequence[Node], limits: Limits, enabled: bool) -> list[No
     served: dict[Hashable, _Served] = {}
     for _, groups in sorted(rounds.items()):
         for key, sites in groups.items():
-            uses = [_read(site, rewrite(site.inputs, done=done)) for site in sites]
+            substitute([part for site in sites for part in site.inputs], done=done)
+            uses = [cast(Site, site.map_inputs(done.__getitem__)) for site in sites]
             # Later rounds only append to a pool, so the latest holds the rows of all.
             pools = [
-                uses[max(range(len(sites)), key=lambda at: depth[sites[at].inputs[2 + 3 * n]])]
-                .arguments[n]
-                .pool
-                for n in range(len(sites[0].origins))
+                done[max(column, key=depth.__getitem__)]
+                for column in zip(*[s.pools for s in sites], strict=True)
             ]
             served[key], positions = _serve(uses, pools, served.get(key), limits)
             for site, position in zip(sites, positions, strict=True):
-                done[site], done[make(Output, (ROWS,), (site,))] = position, served[key].output
-    return rewrite(roots, done=done)
+                done[site], done[Output((ROWS,), site)] = position, served[key].output
+    return substitute(roots, done=done)
 
 
-def _read(site: Site, inputs: Sequence[Node]) -> _Use:
-    callee, needed, *rest = inputs
-    triples = zip(rest[::3], rest[1::3], rest[2::3], strict=True)
-    return _Use(
-        site,
-        callee,
-        needed,
-        [Pooled(None if pool is NOTHING else pool, index, bound, None) for pool, index, bound in triples],
-    )
+def _call(use: Site, limits: Limits, shape: Iterable[Any], arguments: Iterable[Node]) -> Node:
+    return item(Call((), use.callee, (pack([pack(shape), *arguments]),), use.subject, limits), 0, (ROWS,))
 
 
 def _serve(
-    uses: Sequence[_Use], pools: Sequence[Node | None], earlier: _Served | None, limits: Limits
+    uses: Sequence[Site], pools: Sequence[Node], earlier: _Served | None, limits: Limits
 ) -> tuple[_Served, list[Node]]:
     served = earlier or _serve_in_full(uses, limits)
     if served is not None and served.full is not None:
         positions = [_place(use, served.full) for use in uses]
         if all(positions):
             return served, list(filter(None, positions))
-    subject = uses[0].site.subject
+    subject = uses[0].subject
     wanted = [
-        pack([*_keys(use), NOTHING if use.needed is NOTHING else build.aligned(use.needed, use.site.axes)])
+        pack([*_keys(use), NOTHING if use.needed is NOTHING else build.aligned(use.needed, use.axes)])
         for use in uses
     ]
-    bounds = {argument.bound for use in uses for argument in use.arguments}
+    bounds = {bound for use in uses for bound in use.bounds}
     bound = bounds.pop() if len(pools) == len(bounds) == 1 else NOTHING
     demand = op(
-        calls.demand, NOTHING if earlier is None else earlier.known, pack(wanted), bound, subject, limits
+        ops.DEMAND, NOTHING if earlier is None else earlier.known, pack(wanted), bound, subject, limits
     )
     new = Axis((1, 0))
     keys = [item(item(demand, 1), at, (new,)) for at in range(len(pools))]
-    arguments = [Pooled(pool, key, NOTHING, None).value for pool, key in zip(pools, keys, strict=True)]
-    output = op(
-        calls.call, uses[0].callee, subject, limits, pack([op(len, keys[0])]), *arguments, axes=(ROWS,)
-    )
+    output = _call(uses[0], limits, [op(ops.LENGTH, keys[0])], map(build.rows_of, pools, keys))
     if earlier is not None:
-        output = op(calls.extend, earlier.output, output, axes=(ROWS,))
+        output = op(ops.EXTEND, earlier.output, output, axes=(ROWS,))
     return _Served(output, item(demand, 0), None), [
-        item(item(demand, 2), at, use.site.axes) for at, use in enumerate(uses)
+        item(item(demand, 2), at, use.axes) for at, use in enumerate(uses)
     ]
 
 
-def _serve_in_full(uses: Sequence[_Use], limits: Limits) -> _Served | None:
+def _serve_in_full(uses: Sequence[Site], limits: Limits) -> _Served | None:
     """A call on the instances of a use that needs every combination, if there is one."""
 
     def covers(index: Node, bound: Node) -> bool:
-        return (isinstance(index, Iota) and index.inputs[0] is bound) or (
+        return (isinstance(index, Iota) and index.size is bound) or (
             isinstance(index, Const) and not index.axes
         )
 
     candidates = [
-        use for use in uses if use.needed is NOTHING and all(covers(*column) for column in use.columns)
+        use for use in uses if use.needed is NOTHING and all(covers(*column) for column in _columns(use))
     ]
     if not candidates:
         return None
-    full = max(candidates, key=lambda use: len(use.site.axes))
-    axes = full.site.axes or (Axis((1, 0)),)
-    shape = pack(list(_sizes(full).values()) or [1])
-    arguments = [build.aligned(argument.value, axes) for argument in full.arguments]
-    output = op(calls.call, full.callee, full.site.subject, limits, shape, *arguments, axes=(ROWS,))
+    full = max(candidates, key=lambda use: len(use.axes))
+    axes = full.axes or (Axis((1, 0)),)
+    arguments = [build.aligned(value, axes) for value in map(build.rows_of, full.pools, full.indexes)]
+    output = _call(full, limits, _sizes(full).values() or [1], arguments)
     return _Served(output, pack(_keys(full)), full)
 
 
-def _place(use: _Use, full: _Use) -> Node | None:
+def _place(use: Site, full: Site) -> Node | None:
     """Where a use finds its values among those of a full one, if they are all there."""
-    if len(use.columns) != len(full.columns):
+    if len(_columns(use)) != len(_columns(full)):
         return None
     indexes: dict[Axis, Node] = {}
-    for (index, bound), (pattern, size) in zip(use.columns, full.columns, strict=True):
+    for (index, bound), (pattern, size) in zip(_columns(use), _columns(full), strict=True):
         if bound is not size or index is not (
             indexes.setdefault(pattern.axes[0], index) if pattern.axes else pattern
         ):
@@ -141,13 +122,13 @@ def _place(use: _Use, full: _Use) -> Node | None:
     return build.ravel([(indexes[axis], size) for axis, size in _sizes(full).items()])
 
 
-def _sizes(full: _Use) -> dict[Axis, Node]:
-    sizes = {index.axes[0]: size for index, size in full.columns if index.axes}
-    return {axis: sizes[axis] for axis in full.site.axes}
+def _sizes(full: Site) -> dict[Axis, Node]:
+    sizes = {index.axes[0]: size for index, size in _columns(full) if index.axes}
+    return {axis: sizes[axis] for axis in full.axes}
 
 
-def _keys(use: _Use) -> list[Node]:
-    return [build.aligned(argument.index, use.site.axes) for argument in use.arguments]
+def _keys(use: Site) -> list[Node]:
+    return [build.aligned(index, use.axes) for index in use.indexes]
 
 
 def _flatten(index: Node, bound: Node) -> list[tuple[Node, Node]]:

@@ -23,7 +23,7 @@ OPTIONS = [{}, {"space": "log"}, {"logic": "lukasiewicz", "memory_budget": 100_0
 @pytest.fixture(params=["with float64", "without"])
 def accelerator(request, monkeypatch):
     if request.param == "without":
-        monkeypatch.setattr("fol.runtime.devices.WITHOUT_FLOAT64", {DEVICE.type})
+        monkeypatch.setattr("fol.runtime.tensors.devices.WITHOUT_FLOAT64", {DEVICE.type})
     with Accelerator(has_float64=request.param != "without"):
         yield
 

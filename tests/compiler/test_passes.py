@@ -176,8 +176,9 @@ def test_a_sparse_relation_in_the_body_is_joined_too(rule, aggregator):
     ["forall x, y {}: k(x) & R(x, y) -> k(y)", "for j in {{b, a}}: forall x, y {}: j(x) & R(x, y) -> j(y)"],
 )
 def test_fused_tiles_keep_values_and_two_derivatives(logic, aggregator, guard, head, monkeypatch):
-    monkeypatch.setattr("fol.runtime.costs.SMALL", 0)
-    monkeypatch.setattr("fol.runtime.costs.CACHE_TILE", 40)
+    monkeypatch.setattr("fol.runtime.thresholds.DIRECT_INSTANCES", 0)
+    monkeypatch.setattr("fol.runtime.thresholds.FUSION_SETUP", 0)
+    monkeypatch.setattr("fol.runtime.thresholds.CACHE_TILE", 40)
     source = "family C(_) = {a, k, b}\n" + head.format(guard)
     inputs = [torch.rand(shape, dtype=torch.float64, requires_grad=True) for shape in ((6, 3), (6, 6))]
 
@@ -198,7 +199,8 @@ def test_fused_tiles_keep_values_and_two_derivatives(logic, aggregator, guard, h
 
 @pytest.mark.parametrize("logic", ["product", "godel"])
 def test_the_weights_of_many_facts_are_no_mask(logic, monkeypatch):
-    monkeypatch.setattr("fol.runtime.costs.SMALL", 0)
+    monkeypatch.setattr("fol.runtime.thresholds.DIRECT_INSTANCES", 0)
+    monkeypatch.setattr("fol.runtime.thresholds.FUSION_SETUP", 0)
     theory = fol.compile(
         "domain D = {a, b}\n@weight(0.1) P(a) & Q(a)\n@weight(0.3) P(b) & Q(b)", logic=logic, sat="pmean(3)"
     )
@@ -392,7 +394,7 @@ def test_a_huge_join_is_refused_before_it_is_listed():
 def test_a_new_batch_size_does_not_compile_again(monkeypatch):
     theory = fol.compile("forall x, y: P(x) -> P(y)")
     theory(P=torch.rand(3))
-    monkeypatch.setattr("fol.compiler.compiled.Formulas", None)
+    monkeypatch.setattr("fol.compiler.driver.driver.compile_task", None)
     assert theory(P=torch.ones(500)).sat == 1
 
 

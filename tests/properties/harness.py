@@ -7,9 +7,12 @@ from unittest.mock import patch
 from hypothesis import HealthCheck, Phase, settings
 
 import fol
+from fol.runtime import thresholds
 from fol.testing import assert_agrees, evaluate
 
 LONG_RUN = int(os.environ.get("FOL_EXAMPLES", "0"))
+SIZES = ["DIRECT_INSTANCES", "FUSION_SETUP", "POWER_BY_PRODUCTS", "DISTANCE_TABLE", "MATCH_BY_SORTING"]
+SIZES += ["DENSE_ENTRIES"]
 
 
 def examples(count):
@@ -31,7 +34,7 @@ def compile_quietly(source, groundings=None, **options):
 
 def as_if_large():
     """Makes tiny inputs take the paths that are meant for large ones, contraction among them."""
-    return patch("fol.runtime.costs.SMALL", 0)
+    return patch.multiple(thresholds, **dict.fromkeys(SIZES, 0))
 
 
 def reference_of(problem):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import fol
 from fol import testing
-from fol.compiler.pipeline import PASSES
+from fol.compiler.options import PASSES
 from fol.testing import assert_agrees, problems, rule_bases
 from tests.properties.harness import as_if_large, check, compile_quietly, examples, reference_of, run
 from tests.properties.operators import EINSTEIN, LOPSIDED, MEAN_OF_SINES, WEIGHTED_MEAN, soft_implication

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fol
-from fol.runtime.logics import find_logic
+from fol.runtime.truth.logics import find_logic
 from fol.testing import LOGICS, check_laws, evaluate, find_counterexample
 from tests.properties.harness import examples
 from tests.properties.operators import EINSTEIN, LOPSIDED, MEAN_OF_SINES, WEIGHTED_MEAN

@@ -109,7 +109,7 @@ def test_wrong_use(run, line, cause):
 
 def test_explain_passes_on_the_sizes_and_only_the_given_options(run, monkeypatch):
     compiler = SimpleNamespace(explain_sizes=lambda knowledge, sizes, **options: f"{sizes} {options}")
-    monkeypatch.setitem(sys.modules, "fol.compiler.explain", compiler)
+    monkeypatch.setitem(sys.modules, "fol.compiler.api.estimates", compiler)
     status, out, _ = run("explain good.fol --size Box=500 --size Pair=0 --forall min")
     assert (status, out) == (0, "{'Box': 500, 'Pair': 0} {'forall': 'min'}\n")
 

@@ -1,0 +1,97 @@
+"""A theory's tasks: its truths, its queries and its violations."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+from fol.errors import Diagnostic, OptionError, Source, SourceError, Span, did_you_mean
+from fol.syntax import parse_query
+from fol.syntax.knowledge import KnowledgeBase, Statement, Symbol
+from fol.syntax.limits import retry_if_deep
+
+from ..driver.driver import Driver
+from ..lower.queries import lower_queries
+from ..lower.satisfaction import lower_theory
+from ..options import Options, Semantics
+from ..pipeline import Task, simplify
+from ..rewrite.batch_axioms import Batch, batch_axioms, may_be_left_out
+from ..rewrite.usage import Usage
+from .result import Directory
+from .violations import ViolationFinder
+
+
+class Compiled:
+    """All that follows from the knowledge base and the options. A copy or a pickle works it out again."""
+
+    @retry_if_deep
+    def __init__(self, knowledge: KnowledgeBase, options: Options) -> None:
+        self.knowledge, self.options = knowledge, options
+        self.semantics = semantics = Semantics(options)
+        self.symbols = symbols = _with_exponents(knowledge, semantics)
+        _check_sharded(semantics, symbols)
+        axioms = [
+            replace(axiom, formula=simplify(axiom.formula, symbols, semantics)) for axiom in knowledge.axioms
+        ]
+        statements = dict.fromkeys(axiom.statement for axiom in axioms)
+        self.samples = any(statement.sample for statement in statements)
+        scalars = [*(statement.weight for statement in statements), *semantics.exponents]
+
+        def driver(may_be_nan: bool) -> Driver:
+            batches = batch_axioms(axioms, symbols, "batch" in semantics.passes, may_be_nan=may_be_nan)
+            usage = Usage(
+                [batch.formula for batch in batches], symbols, [s for s in scalars if isinstance(s, str)]
+            )
+            return Driver(Task(batches, usage, semantics, partial(lower_theory, knowledge.axioms)))
+
+        self.validating = driver(may_be_nan=False)
+        self.trusting = driver(may_be_nan=True) if any(map(may_be_left_out, statements)) else self.validating
+        self.directory = Directory(knowledge.axioms, semantics)
+        self.queries = lru_cache(256)(partial(_query_driver, knowledge, symbols, semantics))
+        self.finder = lru_cache(4)(partial(ViolationFinder, knowledge, symbols, semantics))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self.knowledge, self.options)
+
+
+@retry_if_deep
+def _query_driver(
+    knowledge: KnowledgeBase, known: Mapping[str, Symbol], semantics: Semantics, texts: tuple[str, ...]
+) -> Driver:
+    queries = [parse_query(knowledge, text) for text in texts]
+    symbols = dict(known)
+    for name, symbol in [entry for query in queries for entry in query.symbols.items()]:
+        first = symbols.setdefault(name, symbol)
+        if (first.role, first.signature) != (symbol.role, symbol.signature):
+            raise SourceError([Diagnostic(f"`{name}` means something else in another query", symbol.span)])
+    batches = [
+        Batch(simplify(query.formula, symbols, semantics), None, [at], Statement("", query.span), "")
+        for at, query in enumerate(queries)
+    ]
+    heads = [query.head for query in queries]
+    usage = Usage([*sum(heads, ()), *(batch.formula for batch in batches)], symbols, semantics.exponents)
+    return Driver(Task(batches, usage, semantics, partial(lower_queries, heads)))
+
+
+def _with_exponents(knowledge: KnowledgeBase, semantics: Semantics) -> dict[str, Symbol]:
+    """An option such as forall="pmean(p)" introduces a symbol, as it would in the source."""
+    symbols = dict(knowledge.symbols)
+    for name in semantics.exponents:
+        symbols.setdefault(
+            name, Symbol(name, "exponent", Span(Source("<options>", f"pmean({name})\n"), 6, 6 + len(name)))
+        )
+        if symbols[name].role != "exponent":
+            raise OptionError(
+                f"`{name}` is a {symbols[name].role}, and cannot be an aggregator's exponent too"
+            )
+    return symbols
+
+
+def _check_sharded(semantics: Semantics, symbols: Mapping[str, Symbol]) -> None:
+    domains = [name for name, symbol in symbols.items() if symbol.role == "domain" and symbol.size is None]
+    for name in sorted(semantics.sharded - set(domains)):
+        near = did_you_mean(name, domains)
+        raise OptionError(
+            f"sharded: `{name}` is not among the domains without named individuals ({', '.join(domains)})"
+            + (f"; {near}" if near else "")
+        )

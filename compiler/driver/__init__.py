@@ -1,0 +1,1 @@
+"""The one way from bindings to a cached program."""

@@ -1,0 +1,1 @@
+"""The tensor IR: its nodes, its operations, and how to build, print and verify it."""

@@ -1,0 +1,88 @@
+"""The primitives that only torch evaluates. Those that loops can evaluate too are in `runtime/truth`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...runtime.data import calls, checks, values
+from ...runtime.execute import ranks, reductions
+from ...runtime.joins import lists, relations, sampling
+from ...runtime.tensors import indexing
+from ...runtime.tensors.memo import Memo
+from ...runtime.truth import edges, moves
+from ...runtime.truth.primitives import Primitive, Trait
+
+
+def _of(function: Callable[..., Any], traits: Trait = Trait.NONE, terms: int = 0) -> Primitive:
+    return Primitive(function.__name__, function, traits=traits, terms=terms)
+
+
+# Bindings
+DOMAIN_SIZE = _of(checks.domain_size, Trait.STABLE)
+AXIS_SIZE = _of(checks.axis_size, Trait.STABLE)
+INDIVIDUALS = Primitive("individuals", lambda domain, _checked_size: domain)
+CONSTANT = _of(checks.constant)
+SCALAR = _of(checks.scalar)
+CHECK_TABLE = _of(checks.check_table)
+CHECK_ROW_NUMBERS = _of(checks.check_row_numbers)
+AS_FLOATS = _of(checks.as_floats)
+CHECK_TRUTHS = _of(checks.check_truths)
+ADMIT_USED = _of(checks.admit_used)
+TRUTH_TYPE = _of(checks.truth_type)
+AS_BOOLS = Primitive("as_bools", Tensor.bool)
+AXIOM_WEIGHTS = _of(checks.axiom_weights)
+CHECK_WEIGHTS = _of(checks.check_weights)
+UNLESS_LEFT_OUT = _of(checks.unless_left_out)
+
+# Terms
+FLOAT_TYPE = _of(values.float_type)
+CAST_FLOATS = _of(values.cast_floats)
+FIELD = _of(values.field)
+DETACH_TERM = _of(values.detach)
+ON_ROWS = _of(values.on_rows)
+INTEGERS = _of(values.integers, terms=1)
+WITHIN = _of(values.within)
+ARITHMETIC = _of(values.arithmetic, terms=2)
+COMPONENT = _of(values.component, terms=2)
+COMPARE = _of(values.compare, terms=2)
+SHIELD = _of(values.shield, terms=2)
+NEGATIVE_DISTANCE = _of(values.negative_distance, terms=2)
+
+# Relations, lists and calls
+LISTED = _of(relations.listed)
+READ_RELATION = _of(relations.RelationReader.read, Trait.STABLE | Trait.DYNAMIC)
+COLUMN = _of(relations.column)
+TABLE_SIZE = _of(relations.table_size)
+ALIGNED_LENGTH = _of(relations.aligned_length)
+UNION = _of(relations.union)
+FIND = _of(relations.find)
+BLOCK = _of(relations.block)
+PASSING = _of(lists.passing, Trait.DYNAMIC)
+MATCHING = _of(lists.matching, Trait.DYNAMIC)
+CROSSING = _of(lists.crossing)
+SAMPLING = _of(sampling.sampling, Trait.RANDOM | Trait.DYNAMIC)
+HAS_ROWS = _of(checks.has_rows)
+DEMAND = _of(calls.demand, Trait.DYNAMIC)
+EXTEND = _of(calls.extend)
+ROW_COUNT = _of(calls.length)
+LENGTH = Primitive("length", len)
+LAST_SIZE = Primitive("last_size", lambda tensor: tensor.shape[-1])
+
+# Axes
+MERGE_AXES = _of(indexing.merge_axes)
+SPLIT_AXIS = _of(indexing.split_axis)
+SELECT = _of(indexing.select)
+EXPAND = _of(indexing.expand)
+SCATTER = _of(indexing.scatter)
+SPLIT_ROWS = _of(indexing.split_rows)
+SUM_OVER = Primitive("sum_over", torch.sum)
+
+# Whole calls
+CHECK_WORK = _of(reductions.check_work)
+KEPT = Primitive("kept", Memo.run)
+ACROSS_RANKS = _of(ranks.across_ranks)
+HELD_AT_EDGES = _of(edges.held_at_edges)
+WITH_EDGES = _of(edges.with_edges)
+MOVED_TABLE = _of(moves.moved_table)

@@ -1,0 +1,78 @@
+"""Lowering crisp formulas to bools."""
+
+import torch
+
+from fol.syntax import core
+from fol.syntax.core import Formula
+
+from ...runtime.truth import primitives as prims
+from ..ir import build
+from ..ir import operations as ops
+from ..ir.build import const, op, pointwise, take
+from ..ir.nodes import Iota, Node
+from .scope import Scope, conjunction
+from .terms import Terms
+
+
+class Conditions:
+    def __init__(self, lowering: Terms) -> None:
+        self._terms, self._inputs = lowering, lowering.inputs
+
+    def relation_keys(self, atom: core.Atom, scope: Scope) -> list[Node]:
+        relation, subject = self._inputs.relation(atom.symbol), self._inputs.subject(atom.symbol)
+        return [
+            self._terms.index(argument, scope, op(ops.TABLE_SIZE, relation, position), subject)
+            for position, argument in enumerate(atom.arguments)
+        ]
+
+    def place(self, atom: core.Atom, scope: Scope) -> Node:
+        """Where the atom's tuple is in its relation, or -1."""
+        known = scope.indexes.get(atom)
+        return known or pointwise(
+            ops.FIND, self._inputs.relation(atom.symbol), *self.relation_keys(atom, scope)
+        )
+
+    def lower(self, formula: Formula, scope: Scope) -> Node:
+        return scope.remember("condition", formula, lambda: self._lower(formula, scope))
+
+    def _lower(self, formula: Formula, scope: Scope) -> Node:
+        match formula:
+            case core.Truth(value):
+                return const([value], dtype=torch.bool)
+            case core.Comparison(symbol, left, right):
+                operands = self._terms.pair(left, right, scope)
+                if self._terms.is_integer(left) and self._terms.is_integer(right):
+                    return pointwise(prims.ON_INTEGERS[symbol], *operands)
+                return pointwise(ops.COMPARE, *operands, symbol, scope.span)
+            case core.Atom(name, arguments) if self._inputs.kind(name).form == "callable":
+                return self._terms.call_symbol(name, arguments, scope).value
+            case core.Atom(name, arguments) if self._inputs.kind(name).form == "bools" or not arguments:
+                table, columns = self._inputs.table(name), self._terms.table_indexes(name, arguments, scope)
+                if not arguments:
+                    table = op(ops.AS_BOOLS, table)
+                return take(
+                    table, {axis: index for axis, (index, _) in zip(table.axes, columns, strict=True)}
+                )
+            case core.Atom(name):
+                keys = self.relation_keys(formula, scope)
+                if all(isinstance(key, Iota) for key in keys) and len(set(keys)) == len(keys) > 1:
+                    return pointwise(ops.BLOCK, self._inputs.relation(name), *keys)
+                return pointwise(prims.NOT_BELOW, self.place(formula, scope), 0)
+            case core.Not(operand):
+                return pointwise(prims.NOT, self.lower(operand, scope))
+            case core.Detach(operand):
+                return self.lower(operand, scope)
+            case core.And(operands):
+                # Each operand is lowered under those to its left, which may protect it.
+                nodes = []
+                for operand in operands:
+                    nodes.append(self.lower(operand, scope))
+                    scope = scope.masked(operand, nodes[-1])
+                return conjunction(nodes)
+            case core.Or(operands):
+                return build.chained(prims.OR, [self.lower(part, scope) for part in operands])
+            case core.Implies(premise, conclusion):
+                return pointwise(prims.NOT_ABOVE, self.lower(premise, scope), self.lower(conclusion, scope))
+            case core.Iff(left, right):
+                return pointwise(prims.EQUAL, self.lower(left, scope), self.lower(right, scope))
+        raise NotImplementedError(formula)

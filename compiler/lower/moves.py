@@ -1,0 +1,85 @@
+"""Lowering an Enhancer: literals are read as for a theory, and their moves go back the same way."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from fol.syntax.core import Atom, Formula, Not, Or, Quantifier
+
+from ...runtime.data.subjects import Subject
+from ...runtime.truth import primitives as prims
+from ...runtime.truth.activations import SIGMOID
+from ...runtime.truth.aggregators import Total
+from ...runtime.truth.logics import MAXIMUM
+from ...runtime.truth.logs import Side
+from ...runtime.truth.moves import FINITE, LARGEST_LOGIT
+from ..ir import build
+from ..ir import operations as ops
+from ..ir.build import ROWS, op, pointwise, take
+from ..ir.nodes import Node, Parameter, Pullback
+from ..ir.traversal import walk
+from ..options import Semantics
+from ..rewrite.batch_axioms import Batch
+from ..rewrite.templates import Choice
+from .atoms import Atoms
+from .guards import Guards
+from .inputs import Inputs
+from .scope import LIKE, Scope
+from .terms import Terms
+
+CLAUSE_WEIGHTS = Parameter((ROWS,), "weights")
+
+
+def lower_enhancer(
+    slots: Sequence[int], names: Sequence[str], batches: Sequence[Batch], inputs: Inputs, _: Semantics
+) -> list[Node]:
+    """`slots` says where each clause's weight is. The results are the tables with these names."""
+    terms = Terms(inputs)
+    atoms, guards = Atoms(terms, _signed, lambda _: -10 * LARGEST_LOGIT), Guards(terms, enabled=True)
+    weights = pointwise(prims.LIKE, CLAUSE_WEIGHTS, LIKE)
+    reads: list[Node] = []
+    moves: list[Node] = []
+    for batch in batches:
+        match batch.formula:
+            case Quantifier(variables=variables, guard=guard, body=Or(operands)):
+                scope = reduce(terms.bind, variables, terms.batch_scope(batch).nested("moves"))
+                scope = scope if guard is None else guards.guard(scope, guard)
+                counters = () if batch.counter is None else (batch.counter,)
+                places = terms.by_counters([slots[at] for at in batch.places], counters, scope)
+                literals = [_literal(operand, atoms, scope) for operand in operands]
+                weight = build.chained(prims.MULTIPLY, [take(weights, {ROWS: places}), scope.own_mask])
+                for literal, move in zip(literals, _moves(literals, weight), strict=True):
+                    others = tuple(axis for axis in scope.axes if axis not in literal.axes)
+                    reads.append(literal)
+                    moves.append(scope.reduce(move, others, Total(False)) if others else move)
+    results = []
+    for name in names:
+        table = _signed(atoms.tables[name], inputs.subject(name), Side.TRUTH)
+        own = [at for at, read in enumerate(reads) if table in walk([read])]
+        total = Pullback(table.axes, table, tuple(reads[at] for at in own), tuple(moves[at] for at in own))
+        results.append(op(ops.MOVED_TABLE, inputs.value(name), total, inputs.symbols[name].role == "family"))
+    return atoms.resolved(results)
+
+
+def _signed(source: Node, _: Subject, side: Side) -> Node:
+    logits = pointwise(FINITE, source)
+    return logits if side is Side.TRUTH else pointwise(prims.NEGATE, logits)
+
+
+def _literal(literal: Formula, atoms: Atoms, scope: Scope) -> Node:
+    match literal:
+        case Choice():
+            return atoms.choice(literal, scope, Side.TRUTH)
+        case Not(Atom() as atom) | (Atom() as atom):
+            return atoms.atom(atom, scope, Side.TRUTH if atom is literal else Side.FALSITY)
+    raise NotImplementedError(literal)
+
+
+def _moves(literals: Sequence[Node], weight: Node) -> list[Node]:
+    """The weight times each literal's share of their softmax."""
+    if len(literals) == 2:
+        first = pointwise(prims.MULTIPLY, weight, pointwise(SIGMOID, pointwise(prims.SUBTRACT, *literals)))
+        return [first, pointwise(prims.SUBTRACT, weight, first)]
+    peak = build.chained(MAXIMUM, [pointwise(prims.DETACH, literal) for literal in literals])
+    powers = [pointwise(prims.EXP, pointwise(prims.SUBTRACT, literal, peak)) for literal in literals]
+    unit = pointwise(prims.DIVIDE, weight, build.chained(prims.ADD, powers))
+    return [pointwise(prims.MULTIPLY, power, unit) for power in powers]

@@ -1,0 +1,277 @@
+"""Lowering terms."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+
+from fol.syntax import core
+from fol.syntax.core import Term
+
+from ...runtime.data.subjects import Subject
+from ...runtime.execute.reductions import Origin
+from ...runtime.truth import primitives as prims
+from ..ir import build
+from ..ir import operations as ops
+from ..ir.build import ROWS, const, node_of, op, pointwise, take
+from ..ir.nodes import NOTHING, Axes, Axis, Node, Output, Site
+from ..rewrite.batch_axioms import Batch
+from ..rewrite.templates import Counter, Slot
+from .inputs import Inputs
+from .scope import Scope, conjunction
+
+ROW_NUMBERS = "integers"
+WIDEST = node_of(torch.float64)
+
+
+class Pooled(NamedTuple):
+    """A term as rows of a pool of values, so that equal arguments can be told without reading them."""
+
+    pool: Node | None  # None: the values are the indexes
+    rows: Node
+    bound: Node  # the pool's size, or NOTHING
+    origin: Hashable  # equal for terms that draw on one pool
+
+    @property
+    def value(self) -> Node:
+        return build.rows_of(self.pool or NOTHING, self.rows)
+
+
+class Terms:
+    def __init__(self, bound: Inputs) -> None:
+        self.inputs = bound
+        self._operations: dict[str, Subject] = {}
+        self._in_trials: dict[tuple[Subject, Node], Subject] = {}
+
+    def batch_scope(self, batch: Batch) -> Scope:
+        scope = Scope(
+            Origin(batch.statement.span, batch.title),
+            draws=batch.statement.sample if self.inputs.mode.sampling else None,
+        )
+        # Without a counter, axes get the same names as with one.
+        return replace(scope, level=1) if batch.counter is None else self.bind(scope, batch.counter)
+
+    def bind(self, scope: Scope, variable: core.Variable | Counter) -> Scope:
+        if isinstance(variable, Counter):
+            scope, axis = scope.with_axis(node_of(variable.size), leading=True)
+            return scope.with_indexes({variable: build.iota(axis)})
+        size = self.inputs.size(variable.domain) if variable.among is None else node_of(len(variable.among))
+        scope, axis = scope.with_axis(size, leading=self.inputs.symbols[variable.domain].role == "family")
+        rows = build.iota(axis) if variable.among is None else const(variable.among, (axis,))
+        return scope.with_indexes({variable.name: rows})
+
+    def needed(self, scope: Scope, axes: Axes) -> Node:
+        return scope.needed(axes, self.inputs.device)
+
+    def by_counters(
+        self, values: Sequence[float], counters: Sequence[Counter], scope: Scope, bound: int | None = None
+    ) -> Node:
+        """A table with an axis for each counter. `bound` is the size of the axis that the values index."""
+        if len(counters) == 1 and bound == len(values) and list(values) == list(range(bound)):
+            return scope.indexes[counters[0]]
+        axes = tuple(Axis((2, at), node_of(counter.size)) for at, counter in enumerate(counters))
+        table = const(values, axes, torch.float64 if isinstance(values[0], float) else torch.long)
+        return take(
+            table, {axis: scope.indexes[counter] for axis, counter in zip(axes, counters, strict=True)}
+        )
+
+    def rows(self, term: Term, scope: Scope) -> Node | None:
+        """The row of an individual or the position of a label; None for any other term."""
+        match term:
+            case core.Variable():
+                return scope.indexes[term.name]
+            case core.Individual():
+                return const([term.row])
+            case Slot(domain=str(domain)):
+                return self.by_counters(term.values, term.counters, scope, self.inputs.symbols[domain].size)
+        return None
+
+    def index(self, term: Term, scope: Scope, bound: Node, subject: Subject, by_value: bool = False) -> Node:
+        """A term as an index into an axis of size `bound`."""
+        if not by_value and (rows := self.rows(term, scope)):
+            return rows
+        index = pointwise(ops.INTEGERS, self.value(term, scope), scope.span)
+        return pointwise(ops.WITHIN, index, bound, self.needed(scope, index.axes), subject, scope.span)
+
+    def value(self, term: Term, scope: Scope, shielded: bool = False, floats: Node = WIDEST) -> Node:
+        """With `shielded`, values that no instance needs are replaced before they can spoil a gradient.
+
+        `floats` is the type of Python's floats and of quotients of integers, if no operand gives one.
+        """
+        match term:
+            case core.Number() | Slot(domain=None):
+                literal = self._literal(term, scope)
+                return literal if self.is_integer(term) else pointwise(ops.CAST_FLOATS, literal, floats)
+            case core.Arithmetic(symbol, left, right):
+                a, b = self.pair(left, right, scope, shielded, floats)
+                if symbol in prims.ON_INTEGERS and self.is_integer(term):
+                    return pointwise(prims.ON_INTEGERS[symbol], a, b)
+                if symbol in "/%":
+                    b = self._shield(b, scope, build.axes_of([a, b]))
+                quotients = floats if symbol == "/" else None
+                return pointwise(ops.ARITHMETIC, a, b, symbol, quotients, scope.span)
+            case core.Index(vector, position) if not isinstance(position, core.Number):
+                vectors, index = self.value(vector, scope, shielded), self.value(position, scope)
+                if (needed := self.needed(scope, index.axes)) is not NOTHING:
+                    index = pointwise(prims.MULTIPLY, pointwise(ops.INTEGERS, index, scope.span), needed)
+                return pointwise(ops.COMPONENT, vectors, index, scope.span)
+        value = self.pooled(term, scope, floats).value
+        return self._shield(value, scope, value.axes) if shielded else value
+
+    def pair(
+        self, left: Term, right: Term, scope: Scope, shielded: bool = False, floats: Node = WIDEST
+    ) -> tuple[Node, Node]:
+        """Two operands. As in torch, a Python float takes the type of the value beside it."""
+        floats = self._float_type([left, right], scope, floats)
+        return self.value(left, scope, shielded, floats), self.value(right, scope, shielded, floats)
+
+    def pooled(self, term: Term, scope: Scope, floats: Node = WIDEST) -> Pooled:
+        match term:
+            case (
+                core.Variable(domain=str(domain))
+                | core.Individual(domain=str(domain))
+                | Slot(domain=str(domain))
+            ):
+                pool = self.inputs.individuals(domain)
+                rows = node_of(self.rows(term, scope))
+                return Pooled(pool, rows, self.inputs.size(domain), pool or ROW_NUMBERS)
+            case core.Row(individual):
+                return self.pooled(individual, scope)._replace(pool=None, origin=ROW_NUMBERS)
+            case _ if self.is_integer(term):
+                return Pooled(None, self.value(term, scope), NOTHING, ROW_NUMBERS)
+            case core.Number() | Slot():
+                return self._floats(term, scope, floats)
+            case core.Constant(name):
+                pool = op(ops.MERGE_AXES, self.inputs.value(name, floats), 0, axes=(ROWS,))
+                return Pooled(pool, const([0]), node_of(1), pool)
+            case core.Field(record, key) | core.Index(record, core.Number(key)):
+                return self._field(self.pooled(record, scope), key, scope)
+            case core.DetachTerm(operand):
+                inner = self.pooled(operand, scope, floats)
+                if inner.pool is None:
+                    return inner
+                return inner._replace(
+                    pool=op(ops.DETACH_TERM, inner.pool, axes=(ROWS,)), origin=("detach", inner.origin)
+                )
+            case core.Apply(name, arguments):
+                return scope.remember("applied", term, lambda: self._apply(name, arguments, scope))
+            case core.Arithmetic(symbol, left, right):
+                floats = self._float_type([term], scope, floats)
+                function = op(ops.ON_ROWS, ops.ARITHMETIC, symbol, floats, scope.span)
+                operands = [self.pooled(side, scope, floats) for side in (left, right)]
+                return self._operation(symbol, function, operands, scope)
+            case core.Index(vector, position):
+                function = op(ops.ON_ROWS, ops.COMPONENT, scope.span)
+                return self._operation(
+                    "[]", function, [self.pooled(vector, scope), self.pooled(position, scope)], scope
+                )
+        raise NotImplementedError(term)
+
+    def call(
+        self, callee: Node, subject: Subject, arguments: Sequence[Pooled], scope: Scope, where: Node = NOTHING
+    ) -> Pooled:
+        """The output of a callable, which sees only what the guards, and `where`, let pass."""
+        axes = build.axes_of(argument.rows for argument in arguments)
+        needed = conjunction([self.needed(scope, axes), where]) if arguments else NOTHING
+        origins = tuple(argument.origin for argument in arguments)
+        if scope.trial is not None:
+            subject = self._in_trials.setdefault((subject, scope.trial), replace(subject))
+        pools = tuple(argument.pool or NOTHING for argument in arguments)
+        rows, bounds = tuple(each.rows for each in arguments), tuple(each.bound for each in arguments)
+        site = Site(axes, callee, needed, pools, rows, bounds, subject, origins)
+        output = Output((ROWS,), site)
+        return Pooled(output, site, op(ops.ROW_COUNT, output), (subject, origins))
+
+    def call_symbol(
+        self, name: str, arguments: Sequence[Term], scope: Scope, where: Node = NOTHING
+    ) -> Pooled:
+        callee = self.inputs.binding(name)
+        floats = op(ops.FLOAT_TYPE, self._float_type(arguments, scope, self.inputs.float_type), callee)
+        pooled = [self.pooled(argument, scope, floats) for argument in arguments]
+        return self.call(callee, self.inputs.subject(name), pooled, scope, where)
+
+    def table_indexes(self, name: str, arguments: Sequence[Term], scope: Scope) -> list[tuple[Node, Node]]:
+        """An index and a size for each argument axis of a table."""
+        subject, table = self.inputs.subject(name), self.inputs.table(name)
+        columns = []
+        for position, argument in enumerate(arguments):
+            domain = getattr(argument, "domain", None)
+            size = self.inputs.size(domain) if domain else op(ops.AXIS_SIZE, table, position, subject)
+            columns.append((self.index(argument, scope, size, subject), size))
+        return columns
+
+    def _apply(self, name: str, arguments: Sequence[Term], scope: Scope) -> Pooled:
+        if self.inputs.kind(name).form == "callable":
+            return self.call_symbol(name, arguments, scope)
+        pool = op(ops.MERGE_AXES, self.inputs.table(name), len(arguments), axes=(ROWS,))
+        return Pooled(pool, build.ravel(self.table_indexes(name, arguments, scope)), NOTHING, pool)
+
+    def _operation(self, name: str, function: Node, operands: Sequence[Pooled], scope: Scope) -> Pooled:
+        subject = self._operations.setdefault(
+            name, Subject(name, "function", scope.span, self.inputs.device, 2)
+        )
+        return self.call(function, subject, operands, scope)
+
+    def _field(self, record: Pooled, key: str | float, scope: Scope) -> Pooled:
+        pool = op(
+            ops.FIELD, record.pool or const([0], (build.members_axis(1),)), key, scope.span, axes=(ROWS,)
+        )
+        return record._replace(pool=pool, origin=(record.origin, key))
+
+    def _literal(self, term: core.Number | Slot, scope: Scope) -> Node:
+        if isinstance(term, Slot):
+            return self.by_counters(term.values, term.counters, scope)
+        return self.by_counters([term.value], (), scope)
+
+    def _floats(self, term: core.Number | Slot, scope: Scope, dtype: Node) -> Pooled:
+        values, counters = (term.values, term.counters) if isinstance(term, Slot) else ((term.value,), ())
+        places = {value: place for place, value in enumerate(dict.fromkeys(values))}
+        pool = op(
+            ops.CAST_FLOATS,
+            const(places, (build.members_axis(len(places)),), torch.float64),
+            dtype,
+            axes=(ROWS,),
+        )
+        index = self.by_counters([places[value] for value in values], counters, scope)
+        return Pooled(pool, index, node_of(len(places)), pool)
+
+    def _float_type(self, beside: Sequence[Term], scope: Scope, fallback: Node) -> Node:
+        typed = [leaf for term in beside for leaf in _operands(term) if not self._is_python_number(leaf)]
+        pools = list(filter(None, [self.pooled(leaf, scope).pool for leaf in typed]))
+        return op(ops.FLOAT_TYPE, fallback, *pools) if pools else fallback
+
+    def _is_python_number(self, term: Term) -> bool:
+        if isinstance(term, core.Constant):
+            return self.inputs.kind(term.name).form == "number"
+        return isinstance(term, core.Number) or (isinstance(term, Slot) and term.domain is None)
+
+    def _shield(self, value: Node, scope: Scope, axes: Axes) -> Node:
+        needed = self.needed(scope, axes)
+        return value if needed is NOTHING else pointwise(ops.SHIELD, value, needed)
+
+    def is_integer(self, term: Term) -> bool:
+        match term:
+            case core.Arithmetic(symbol, left, right):
+                return symbol != "/" and self.is_integer(left) and self.is_integer(right)
+            case (
+                core.Variable(domain=str(domain))
+                | core.Individual(domain=str(domain))
+                | Slot(domain=str(domain))
+            ):
+                return self.inputs.individuals(domain) is None
+            case core.Number(value) | Slot(values=(value, *_)):
+                return isinstance(value, int)
+        return isinstance(term, core.Row)
+
+
+def _operands(term: Term) -> Iterator[Term]:
+    """The terms that decide the type of a computed value."""
+    if isinstance(term, core.Arithmetic):
+        yield from (*_operands(term.left), *_operands(term.right))
+    elif isinstance(term, core.Index) and not isinstance(term.position, core.Number):
+        yield from _operands(term.vector)
+    elif isinstance(term, core.DetachTerm):
+        yield from _operands(term.operand)
+    else:
+        yield term

@@ -1,0 +1,98 @@
+"""Hoist: where a relation in a body is false the body's truth is known, so only its tuples are listed.
+
+    forall x, y: E(x, y) & A(x) -> A(y)    becomes    forall x, y where E(x, y): A(x) -> A(y)
+
+The other instances, which are all true, are then counted in.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fol.syntax.core import (
+    And,
+    Atom,
+    Formula,
+    Not,
+    Or,
+    Quantifier,
+    Truth,
+    Variable,
+    descendants,
+    map_children,
+)
+
+from ...runtime.truth.aggregators import Custom
+from ..options import Semantics
+from ..setting import Mode
+from .batch_axioms import Batch
+
+LAWS = frozenset({"commutative", "associative", "monotone", "identity"})
+
+
+@dataclass(frozen=True, slots=True)
+class Hoisted(Quantifier):
+    """The instances that fail its guard count too, with the value that it has when there are none."""
+
+
+def hoist_relations(
+    batches: Sequence[Batch],
+    semantics: Semantics,
+    is_sparse: Callable[[str], bool],
+    spared: Callable[[Batch], Collection[Formula]],
+) -> Sequence[Batch]:
+    def hoist(batch: Batch) -> Batch:
+        kept = set(map(id, spared(batch)))
+
+        def visit(old: Any) -> Any:
+            node = map_children(old, visit) if isinstance(old, Formula) else old
+            if not isinstance(node, Quantifier) or id(old) in kept or node.guard is not None:
+                return node
+            return (
+                node if isinstance(semantics.aggregate(node).reducer, Custom) else _hoisted(node, is_sparse)
+            )
+
+        return batch._replace(formula=visit(batch.formula))
+
+    return list(map(hoist, batches)) if semantics.logic.laws >= LAWS else batches
+
+
+def is_spared(sharded: Collection[str], mode: Mode, lists_instances: bool, batch: Batch) -> list[Formula]:
+    """The quantifiers whose instances are listed, drawn from or split over ranks, and so must stay."""
+    spared: list[Formula] = [*leading_foralls(batch.formula)[0]] if lists_instances else []
+    if mode.distributed:
+        quantifiers = [node for node in descendants(batch.formula) if isinstance(node, Quantifier)]
+        inner = {id(node) for outer in quantifiers for node in descendants(outer.body)}
+        outermost = [node for node in quantifiers if id(node) not in inner]
+        spared += [node for node in outermost if any(each.domain in sharded for each in node.variables)]
+    return [*spared, batch.formula] if mode.sampling and batch.statement.sample else spared
+
+
+def leading_foralls(formula: Formula) -> tuple[list[Quantifier], Formula]:
+    quantifiers = []
+    while isinstance(formula, Quantifier) and formula.kind == "forall":
+        quantifiers.append(formula)
+        formula = formula.body
+    return quantifiers, formula
+
+
+def _hoisted(node: Quantifier, is_sparse: Callable[[str], bool]) -> Quantifier:
+    universal = node.kind == "forall"
+    chain = Or if universal else And
+    guards: list[Formula] = []
+    rest: list[Formula] = []
+    for operand in node.body.operands if isinstance(node.body, chain) else (node.body,):
+        atom = operand.operand if isinstance(operand, Not) else operand
+        decides = isinstance(atom, Atom) and (atom is not operand) == universal and is_sparse(atom.symbol)
+        if decides and _spans_several(atom, node):
+            guards.append(atom)
+        else:
+            rest.append(operand)
+    body = chain(tuple(rest)) if len(rest) > 1 else rest[0] if rest else Truth(not universal)
+    return Hoisted(node.kind, node.variables, And(tuple(guards)), body, node.aggregator) if guards else node
+
+
+def _spans_several(atom: Formula, node: Quantifier) -> bool:
+    arguments = set(atom.arguments) if isinstance(atom, Atom) else set()
+    are_variables = all(isinstance(argument, Variable) for argument in arguments)
+    return are_variables and len(arguments) > 1 and not arguments.isdisjoint(node.variables)

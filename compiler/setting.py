@@ -1,0 +1,39 @@
+"""All that a program depends on, besides the formulas and the options."""
+
+from typing import Literal, NamedTuple
+
+import torch
+
+
+class Kind(NamedTuple):
+    """What sort of thing a symbol is bound to. "data" is tensors, and "bools" a relation's table."""
+
+    form: Literal["unbound", "number", "data", "bools", "tuples", "callable"]
+    activation: Literal["sigmoid", "softmax"] | None = None
+    dense: bool = False  # a relation that is cheaper as a mask than as a list
+
+
+UNBOUND = Kind("unbound")
+
+EXPECTED = {
+    "domain": "a tensor with a row per individual, a tuple or dict of such, or their number",
+    "predicate": "a callable or a table",
+    "family": "a callable or a table",
+    "relation": "an index tensor, a list of tuples, a bool table or a callable",
+    "function": "a callable or a table",
+    "constant": "a tensor or a number",
+    "weight": "a number",
+    "exponent": "a number",
+}
+
+
+class Mode(NamedTuple):
+    validate: bool
+    sampling: bool = False
+    distributed: bool = False
+
+
+class Setting(NamedTuple):
+    kinds: tuple[Kind, ...]  # one for each name in the Usage
+    device: torch.device
+    mode: Mode

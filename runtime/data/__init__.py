@@ -1,0 +1,1 @@
+"""What users bind: checking it, calling it, and computing with it."""

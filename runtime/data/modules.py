@@ -1,0 +1,80 @@
+"""What can be found out about the networks behind a callable, without changing them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from ..tensors.indexing import Value, map_value, tensors
+
+
+def modules_of(grounding: Any) -> list[nn.Module]:
+    """The module itself, a method's, or those that a function names."""
+    owner = getattr(grounding, "__self__", grounding)
+    if isinstance(owner, nn.Module) or torch.compiler.is_compiling():
+        return [owner] if isinstance(owner, nn.Module) else []
+    function, named = getattr(grounding, "__func__", grounding), list(getattr(owner, "__dict__", {}).values())
+    if isinstance(grounding, partial):
+        named += [*modules_of(grounding.func), *grounding.args, *grounding.keywords.values()]
+    elif isinstance(function, FunctionType):
+        named += [*map(function.__globals__.get, function.__code__.co_names), *(function.__defaults__ or ())]
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # not assigned yet
+                named.append(cell.cell_contents)
+    return [value for value in named if isinstance(value, nn.Module)]
+
+
+@contextmanager
+def trial(grounding: Any) -> Iterator[None]:
+    """Calls in this block leave no trace in running statistics."""
+    training = [part for module in modules_of(grounding) for part in module.modules() if part.training]
+    held = [
+        (part._buffers, name, buffer)
+        for part in training
+        for name, buffer in part._buffers.items()
+        if buffer is not None and not nn.parameter.is_lazy(buffer)
+    ]
+    for buffers, name, buffer in held:
+        buffers[name] = buffer.clone()
+    try:
+        yield
+    finally:
+        for buffers, name, buffer in held:
+            buffers[name] = buffer
+
+
+def rows_interact(call: Callable[..., Value], grounding: Any, sample: Sequence[Value]) -> bool:
+    """Whether the output for the first third of the sample's rows depends on which other third joins it."""
+    parts = [part for module in modules_of(grounding) for part in module.modules()]
+    if any(isinstance(part, _BatchNorm) and (part.training or part.running_mean is None) for part in parts):
+        return True
+    leaf = tensors(sample)[0]
+    first, *others = torch.arange(len(leaf), device=leaf.device).chunk(3)
+    outputs = []
+    for other in others:
+        rows = torch.cat([first, other])
+        same_dropout = torch.random.fork_rng(
+            [] if leaf.is_cpu else [leaf.device], device_type=leaf.device.type
+        )
+        with trial(grounding), same_dropout, torch.no_grad():
+            output = call(*map_value(lambda part: part[rows], sample))  # noqa: B023
+        outputs.append([part[: len(first)] for part in tensors(output)])
+    return not all(torch.allclose(a, b, 1e-6, 0, equal_nan=True) for a, b in zip(*outputs, strict=True))
+
+
+def leaves_behind(output: Tensor) -> list[Tensor]:
+    """The tensors that a backward pass from the output would give a gradient."""
+    seen, stack = set(), [output.grad_fn]
+    leaves = [output] if output.is_leaf and output.requires_grad else []
+    while stack:
+        step = stack.pop()
+        if step is not None and step not in seen:
+            seen.add(step)
+            stack += [earlier for earlier, _ in step.next_functions]
+            leaves += [step.variable] if hasattr(step, "variable") else []
+    return leaves

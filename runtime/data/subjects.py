@@ -1,0 +1,47 @@
+"""What the runtime knows of a symbol: enough to check its binding and to word an error."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fol.errors import BindingError, Span
+
+from ..tensors.devices import moved
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    name: str
+    role: str
+    span: Span
+    device: torch.device  # of the logic
+    arity: int = 0
+    size: int | None = None  # a family's members, or a domain's named individuals
+    activation: str | None = None
+    validate: bool = True
+    home: torch.device | None = None  # of the networks, if the logic cannot run there
+
+    def __str__(self) -> str:
+        return f"{self.role} `{self.name}`"
+
+    def handed_over(self, argument: Tensor) -> Tensor:
+        """Row numbers are kept from call to call, and so a callable gets a copy."""
+        if self.home is not None:
+            return moved(argument, self.home)
+        return argument.clone() if argument.dtype == torch.long and argument.ndim == 1 else argument
+
+    def taken_back(self, output: Tensor) -> Tensor:
+        return output if self.home is None else output.to(self.device)
+
+    def mismatch(self, expected: str, got: str, help: str | None = None) -> BindingError:
+        return BindingError(f"{self}: expected {expected}, got {got}", self.span, help)
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return f"a {str(value.dtype).removeprefix('torch.')} tensor of shape {list(value.shape)}"
+    if isinstance(value, int | float):
+        return f"the number {value}"
+    return "None" if value is None else f"a {type(value).__name__}"

@@ -1,0 +1,1 @@
+"""Planning an aggregation at its run-time sizes, and running that plan."""

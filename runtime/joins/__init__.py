@@ -1,0 +1,1 @@
+"""Relations, and lists of the instances that pass a guard."""

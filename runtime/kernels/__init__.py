@@ -1,0 +1,1 @@
+"""Ways to aggregate that are faster than evaluating a body with torch."""

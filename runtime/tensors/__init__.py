@@ -1,0 +1,1 @@
+"""Plumbing on tensors, which knows nothing of logic."""

@@ -1,0 +1,1 @@
+"""What formulas mean: each operator's torch form, scalar form and derivative."""

@@ -1,0 +1,38 @@
+"""The weights and logits of a knowledge enhancer."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..tensors.bounds import at_most
+from .primitives import Primitive
+from .scalars import greater, lesser
+
+# Infinite logits are held to this size, and a literal that is not there gets ten times less.
+LARGEST_LOGIT = 1e29
+FINITE = Primitive(
+    "finite",
+    lambda logits: nn.functional.hardtanh(logits, -LARGEST_LOGIT, LARGEST_LOGIT),
+    lambda logit: greater(lesser(logit, LARGEST_LOGIT), -LARGEST_LOGIT),
+)
+
+
+def moved_table(table: Tensor, moves: Tensor, has_members: bool) -> Tensor:
+    """The table as it was bound, plus moves that have the members first."""
+    moves = moves.movedim(0, -1) if has_members else moves.reshape(table.shape)
+    return table.to(moves.dtype) + moves
+
+
+class Revivable(torch.autograd.Function):
+    """max(0, weight), whose gradient also passes below 0 if it would raise the weight."""
+
+    @staticmethod
+    def forward(ctx: Any, raw: Tensor) -> Tensor:
+        ctx.save_for_backward(raw)
+        return raw.clamp(min=0)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        (raw,) = ctx.saved_tensors
+        return torch.where(raw > 0, gradient, at_most(gradient, 0))
