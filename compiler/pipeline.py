@@ -7,17 +7,19 @@ from typing import NamedTuple, cast
 from fol.syntax.core import Formula
 from fol.syntax.knowledge import Symbol
 
-from .backend.cut_kernels import cut_kernels
+from ..runtime.loops.machine import host_machine
+from ..runtime.tensors.devices import CPU
 from .backend.emit import Graph
+from .backend.in_torch import list_work, stages_in_torch
+from .backend.regions import Region
 from .ir import nodes
 from .ir.nodes import Node, Op, Pack
 from .lower.inputs import Inputs
 from .options import Semantics
+from .passes.cut_region import cut_region
 from .passes.eliminate_variables import eliminate_variables
 from .passes.merge_calls import merge_calls
-from .passes.place_takes import place_takes
 from .passes.share_calls import share_calls
-from .passes.transpose_reads import transpose_reads
 from .rewrite.batch_axioms import Batch
 from .rewrite.flatten_connectives import flatten_connectives
 from .rewrite.hoist_relations import hoist_relations, is_spared
@@ -37,7 +39,7 @@ class Task(NamedTuple):
     lists_instances: bool = False  # so the leading `forall`s must keep every one
 
 
-class Stage(NamedTuple):
+class Snapshot(NamedTuple):
     name: str
     content: Sequence[Batch] | Sequence[Node]
     removes: tuple[type[Node], ...] = ()
@@ -58,24 +60,30 @@ def simplify(formula: Formula, symbols: Mapping[str, Symbol], semantics: Semanti
     return formula
 
 
-def stages(task: Task, inputs: Inputs) -> Iterator[Stage]:
+def stages(task: Task, inputs: Inputs) -> Iterator[Snapshot]:
     semantics, passes, batches = task.semantics, task.semantics.passes, task.batches
-    yield Stage("source", batches)
+    yield Snapshot("source", batches)
     if "join" in passes:
         spared = partial(is_spared, semantics.sharded, inputs.mode, task.lists_instances)
-        yield Stage("hoist", batches := hoist_relations(batches, semantics, inputs.is_sparse, spared))
+        yield Snapshot("hoist", batches := hoist_relations(batches, semantics, inputs.is_sparse, spared))
     if "contract" in passes:
-        yield Stage("orient", batches := orient_means(batches, semantics))
-    yield Stage("lower", roots := task.lower(batches, inputs, semantics), (nodes.Pending,))
+        yield Snapshot("orient", batches := orient_means(batches, semantics))
+    yield Snapshot("lower", roots := task.lower(batches, inputs, semantics), (nodes.Pending,))
     roots = share_calls(roots, semantics.limits, "share" in passes)
-    yield Stage("share", roots, (nodes.Site, nodes.Output))
+    yield Snapshot("share", roots, (nodes.Site, nodes.Output))
     if "share" in passes:
-        yield Stage("merge", roots := merge_calls(roots))
+        yield Snapshot("merge", roots := merge_calls(roots))
     if "contract" in passes:
-        yield Stage("eliminate", roots := eliminate_variables(roots))
-    yield Stage("place", roots := place_takes(roots), (nodes.Take,))
-    yield Stage("transpose", roots := transpose_reads(roots), (nodes.Pullback,))
-    yield Stage("tile", cut_kernels(roots, semantics, inputs.device), (nodes.Reduce,))
+        yield Snapshot("eliminate", roots := eliminate_variables(roots))
+    check, reductions, on_demand = list_work(roots, semantics, inputs.device)
+    if "fuse" in passes and inputs.device == CPU and not inputs.mode.traced and (machine := host_machine()):
+        yield Snapshot(
+            "cut",
+            roots := cut_region(roots, lambda cut: Region(cut, reductions, on_demand, semantics, machine)),
+        )
+    *earlier, (name, results, removes) = stages_in_torch(roots, semantics, inputs.device)
+    yield from (Snapshot(*stage) for stage in earlier)
+    yield Snapshot(name, [check, *results], removes)
 
 
 def compile_task(task: Task, inputs: Inputs) -> Program:

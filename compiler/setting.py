@@ -31,6 +31,7 @@ class Mode(NamedTuple):
     validate: bool
     sampling: bool = False
     distributed: bool = False
+    traced: bool = False  # by torch.compile, which must see torch operations
 
 
 class Setting(NamedTuple):

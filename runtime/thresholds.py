@@ -4,8 +4,8 @@
 DIRECT_INSTANCES = 1 << 14
 # Elements in a tile on a CPU: its few intermediates stay in the cache, and Python's share is negligible.
 CACHE_TILE = 1 << 19
-# What setting up a fused kernel costs, in elements of a pointwise operation.
-FUSION_SETUP = 12 << 14
+# Steps that a loop takes, and what setting up a contraction costs, in elements of a pointwise operation.
+LOOP_GAIN, CONTRACTION_SETUP = 24, 1 << 20
 # Multiply-adds that a matrix product does in the time of one element of a pointwise operation.
 MATMUL_GAIN = 16
 # Past this many elements a power is cheaper as products, with a backward pass of our own for a square.

@@ -1,10 +1,13 @@
 import os
+from pathlib import Path
 
 import pytest
 
 # Workers that each start a thread for every core spend their time waiting for one another.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
+
+os.environ.setdefault("FOL_CACHE", str(Path(__file__).parent.parent / "build" / "kernels"))
 
 
 @pytest.fixture(autouse=True, scope="session")

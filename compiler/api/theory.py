@@ -10,7 +10,6 @@ from fol.syntax import KnowledgeBase, Sets, SourceLike, require_positive_weight
 from fol.syntax.knowledge import Symbol
 
 from ...runtime.execute.ranks import has_process_group
-from ...runtime.tensors.indexing import owned
 from ..driver.bindings import classify, gather_bindings
 from ..driver.driver import Driver
 from ..driver.explain import code, explain
@@ -51,8 +50,6 @@ class Theory(nn.Module):
 
     def forward(self, bindings: Bindings | None = None, /, **more: Any) -> Result:
         exponent, truths, sat, loss, *logs = self._driver.run(self._bind(bindings, more), self._mode())
-        # Copies, as they may be kept tensors, the user's own, or saved for the backward pass.
-        truths, sat, loss = truths.clone(), sat.clone(), loss.clone()
         return Result(truths, sat, loss, tuple(logs), self._compiled.directory, exponent)
 
     @overload
@@ -71,7 +68,7 @@ class Theory(nn.Module):
             raise OptionError(f"a query is a string, and several are a list of strings; got {text!r}")
         driver = self._compiled.queries(texts)
         answers = driver.run(self._bind(bindings, more, driver.task.usage.symbols), Mode(self.validate))
-        return owned(answers[0]) if isinstance(text, str) else [owned(answer) for answer in answers]
+        return answers[0] if isinstance(text, str) else list(answers)
 
     def violations(self, bindings: Bindings | None = None, /, k: int = 5, **more: Any) -> Violations:
         """For each axiom its `k` least true instances, with their individuals and the truth of each atom."""

@@ -11,7 +11,6 @@ from typing import cast
 
 from ...runtime.kernels.contraction import Contraction
 from ...runtime.kernels.einsums import letter
-from ...runtime.kernels.propagation import Propagation
 from ...runtime.truth import primitives as prims
 from ...runtime.truth.logics import product_of
 from ...runtime.truth.primitives import Primitive
@@ -31,7 +30,7 @@ def contract_products(kernel: Kernel) -> list[Contraction]:
     match node.body:
         case Map(primitive=prims.WIDEN, operands=(condition,)) if inside(node.body):  # a guard's share
             terms = [build.pointwise(prims.WIDEN, each) for each in chain_of(condition, prims.AND, inside)]
-    offers = [_offer(kernel, terms, masks, None), None if masks else _along_edges(kernel, terms)]
+    offers = [_offer(kernel, terms, masks, None)]
     for axis in node.space:
         users = [term for term in terms if axis in term.axes]
         is_picked = len(users) > 1 and all(inside(term) and _picks_along(term, axis) for term in users)
@@ -69,26 +68,6 @@ def _offer(
         tuple(size for _, size in members),
         "" if picked is None else letters[picked],
     )
-
-
-def _along_edges(kernel: Kernel, terms: Sequence[Node]) -> Contraction | None:
-    """For a batch of axioms whose factors each read one of the two ends of a list's tuples."""
-    space = kernel.node.space
-    if len(space) != 2 or kernel.node.reduced != space[1:] or not space[1].listed:
-        return None
-    by_end: dict[Node, list[Node]] = {}
-    for term in terms:
-        if not (isinstance(term, Gather) and kernel.inside(term) and term.axes == space):
-            return None
-        source, (index, *more) = term.source, term.indexes
-        if more or term.dim != 1 or kernel.inside(source):
-            return None
-        by_end.setdefault(index, []).append(source)
-    if len(by_end) != 2:
-        return None
-    first, second = by_end.values()
-    offer = kernel.offer("factors", [*first, *second, *by_end], [])
-    return Propagation(*offer, (letter(0) + letter(1),) * len(terms), (), letter(0), (), "", len(first))
 
 
 def _picks_along(term: Node, axis: Axis) -> bool:

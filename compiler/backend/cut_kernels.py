@@ -5,47 +5,37 @@
 What has one axis, or cannot be cut, stays outside and is computed once.
 """
 
-from collections.abc import Sequence
-from typing import Any, cast
+from collections.abc import Collection, Sequence
 
 import torch
 
 from ...runtime.execute.planning import Shape
 from ...runtime.execute.reductions import Reduction
-from ...runtime.kernels.shortcuts import Footprint, Shortcut
+from ...runtime.kernels.shortcuts import Footprint
 from ...runtime.truth.aggregators import Mean, Opposite, Sum
 from ..ir import build
-from ..ir import operations as ops
-from ..ir.build import op, pack
-from ..ir.nodes import NOTHING, Node, Parameter, Reduce, Run
-from ..ir.traversal import eager, substitute, walk
+from ..ir.nodes import NOTHING, Node, Reduce, Run
+from ..ir.traversal import substitute
 from ..options import Semantics
 from ..passes.keep_indexes import Sources, sources
 from .contract_products import contract_products
-from .fuse_chains import fuse_chains
 from .kernel import Kernel
 
 # Tensors of the body's size that an aggregator holds.
 AGGREGATOR_TENSORS = 2
 
 
-def cut_kernels(roots: Sequence[Node], semantics: Semantics, device: torch.device) -> list[Node]:
-    """The check on the work, which takes the fields of a Work for each aggregation; then the new roots."""
-    known: dict[Node, Sources | None] = {}
+def cut_kernels(
+    roots: Sequence[Node], semantics: Semantics, device: torch.device, kept: Collection[Node]
+) -> list[Node]:
+    known: dict[Node, Sources | None] = {node: frozenset([node]) for node in kept}
 
     def cut(node: Node) -> Node:
         if not isinstance(node, Reduce):
             return node
         return _run(Kernel(node, device, lambda step: sources(step, known) is not None), semantics)
 
-    runs: dict[Node, Node] = {}
-    results = substitute(roots, cut, runs)
-    always = set(eager(roots))
-    listed = [(runs[node], node not in always) for node in walk(roots) if isinstance(node, Reduce)]
-    work = [pack([run.reduction, pack(run.sizes), run.p, on_demand]) for run, on_demand in cast(Any, listed)]
-    # Sizes inside a function with parameters are not known before it runs.
-    work = [node for node in work if not any(isinstance(part, Parameter) for part in walk([node]))]
-    return [op(ops.CHECK_WORK, semantics.limits, pack(work)), *results]
+    return substitute(roots, cut)
 
 
 def _run(kernel: Kernel, semantics: Semantics) -> Node:
@@ -73,14 +63,8 @@ def _shape(kernel: Kernel, semantics: Semantics) -> Shape:
     steps = kernel.steps(kernel.roots)
     whole = Footprint(tuple(range(len(node.space))), AGGREGATOR_TENSORS)
     merges = reducer.decomposable and node.segments is NOTHING
-    shortcuts: list[Shortcut] = []
-    if not node.graded and node.segments is NOTHING:
-        if "contract" in passes and (
-            isinstance(reducer, Mean | Sum) or reducer == Opposite(reducer.in_log, Mean(reducer.in_log))
-        ):
-            shortcuts += contract_products(kernel)
-        if "fuse" in passes and isinstance(reducer, Mean | Sum) and not reducer.in_log:
-            shortcuts += fuse_chains(kernel)
+    sums_powers = isinstance(reducer, Mean | Sum) or reducer == Opposite(reducer.in_log, Mean(reducer.in_log))
+    contracts = "contract" in passes and sums_powers and not node.graded and node.segments is NOTHING
     return Shape(
         inputs=tuple(map(kernel.footprint, kernel.inputs)),
         intermediates=(whole, *map(kernel.footprint, steps)),
@@ -88,6 +72,6 @@ def _shape(kernel: Kernel, semantics: Semantics) -> Shape:
         splittable=tuple(
             axis for axis in whole.axes if "tile" in passes and (merges or axis not in kernel.reduced)
         ),
-        shortcuts=tuple(shortcuts),
+        shortcuts=tuple(contract_products(kernel)) if contracts else (),
         has_inner_quantifier=any(isinstance(step, Run) for step in steps),
     )

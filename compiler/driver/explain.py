@@ -12,10 +12,11 @@ from fol.syntax import show
 
 from ...runtime.execute.reductions import Work
 from ..backend.emit import Graph
+from ..backend.regions import Region
 from ..ir.build import pack
-from ..ir.nodes import Call, Input, Node, Pack
+from ..ir.nodes import Call, Input, Node, Pack, Static
 from ..ir.printer import print_ir
-from ..ir.traversal import eager
+from ..ir.traversal import eager, walk
 from ..pipeline import Program, stages
 from ..rewrite.batch_axioms import Batch
 from ..setting import Setting
@@ -27,8 +28,17 @@ class NeedsData(Exception):
     """Raised by a stand-in for a grounding."""
 
 
+def regions_of(program: Program) -> list[Region]:
+    return [
+        node.value
+        for node in walk(program.results)
+        if isinstance(node, Static) and isinstance(node.value, Region)
+    ]
+
+
 def code(program: Program) -> str:
-    graphs = list(program.graph.family())
+    tops = [program.graph, *(region.whole for region in regions_of(program))]
+    graphs = [graph for top in tops for graph in top.family()]
     names = {graph: f"{graph.name}_{at}" if at else graph.name for at, graph in enumerate(graphs)}
     texts = []
     for graph in graphs:
@@ -68,27 +78,30 @@ def explain(driver: Driver, setting: Setting, arguments: Sequence[Any], guess: b
         (name, str(len(found)), "depends on the data" if None in found else f"{sum(filter(None, found)):,}")
         for name, found in groundings.items()
     ]
+    works = {found[0]: Work(*found) for found in measured[len(called) :] if found is not None}
+    in_loops = {reduction for region in regions_of(program) for reduction in region.in_loops(works)}
     rows, always = [], []
-    for node, found in zip(program.work, measured[len(called) :], strict=True):
+    for node in program.work:
         reduction, _, _, on_demand = cast(
             Any, (getattr(part, "value", part) for part in cast(Pack, node).items)
         )
         title = (reduction.origin.axioms, reduction.origin.title + ", if nearly false" * on_demand)
-        if found is None:
+        if (work := works.get(reduction)) is None:
             rows.append((*title, "depends on the data", "", "", ""))
             continue
-        work = Work(*found)
-        always += [] if on_demand else [work]
-        strategy = "join, " * bool(reduction.lists) + str(work.plan)
-        sizes = " x ".join(f"{size:,}" for size in work.sizes)
-        rows.append((*title, sizes, strategy, f"{work.plan.visits:,}", _bytes(4 * work.plan.elements)))
-    peak = max((work.plan.elements for work in always), default=0)
-    listed = sum(work.sizes[axis] for work in always for axis in work.reduction.lists)
+        plan = reduction.plan_in_loops(work.sizes) if reduction in in_loops else work.plan
+        always += [] if on_demand else [(plan, sum(work.sizes[axis] for axis in reduction.lists))]
+        strategy, sizes = (
+            "join, " * bool(reduction.lists) + str(plan),
+            " x ".join(f"{n:,}" for n in work.sizes),
+        )
+        rows.append((*title, sizes, strategy, f"{plan.visits:,}", _bytes(4 * plan.elements)))
+    peak, listed = max((plan.elements for plan, _ in always), default=0), sum(count for _, count in always)
     sections = [
         f"Axioms: {sum(len(batch.places) for batch in batches):,}. Groups of one shape: {len(batches):,}.",
         format_table(("grounding", "calls", "rows"), counts) if counts else "No grounding is called.",
         format_table(("axioms", "aggregation", "instances", "strategy", "work", "memory"), rows),
-        f"Work: {sum(work.plan.visits for work in always):,} elements.\n"
+        f"Work: {sum(plan.visits for plan, _ in always):,} elements.\n"
         f"Peak memory: about {_bytes(4 * peak)} in float32, besides the groundings'.\n"
         f"Lists: {listed:,} tuples, taking another {_bytes(8 * listed)} for each variable.",
     ]

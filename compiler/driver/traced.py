@@ -24,14 +24,19 @@ def traced_graph(
 def _compile(key: str, kinds: tuple[Any, ...], device: str, mode: tuple[bool, ...]) -> tuple[int, bool]:
     """The tracer runs this as plain Python, and takes the result for a constant."""
     driver = DRIVERS[key]
-    setting = Setting(tuple(Kind(*kind) for kind in kinds), torch.device(device), Mode(*mode))
+    setting = Setting(
+        tuple(Kind(*kind) for kind in kinds), torch.device(device), Mode(*mode)._replace(traced=True)
+    )
     program, usage = driver.find(setting), driver.task.usage
-    list(program.graph.family())  # emits every graph now, which the tracer could not follow
-    if program not in driver.traced:
-        driver.traced.append(program)
     forms = [
         (usage.symbols[name].role, kind.form) for name, kind in zip(usage.names, setting.kinds, strict=True)
     ]
     reads_values = setting.mode.validate or ("exponent", "data") in forms
-    is_dynamic = any(has(node, Trait.DYNAMIC) for node in walk(program.results))
-    return driver.traced.index(program), not (reads_values or is_dynamic)
+    traceable = not (reads_values or any(has(node, Trait.DYNAMIC) for node in walk(program.results)))
+    if traceable:
+        list(program.graph.family())  # emits every graph now, which the tracer could not follow
+    else:
+        program = driver.find(setting._replace(mode=Mode(*mode)))
+    if program not in driver.traced:
+        driver.traced.append(program)
+    return driver.traced.index(program), traceable

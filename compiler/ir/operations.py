@@ -82,6 +82,9 @@ SUM_OVER = Primitive("sum_over", torch.sum)
 # Whole calls
 CHECK_WORK = _of(reductions.check_work)
 KEPT = Primitive("kept", Memo.run)
+RUN_REGION = Primitive("run_region", lambda region, *values: region.run(*values), traits=Trait.OPAQUE)
+# A result may be a kept tensor, the user's own, or one that is saved for the backward pass.
+OWNED = _of(indexing.owned, Trait.OPAQUE)
 ACROSS_RANKS = _of(ranks.across_ranks)
 HELD_AT_EDGES = _of(edges.held_at_edges)
 WITH_EDGES = _of(edges.with_edges)

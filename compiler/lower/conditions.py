@@ -42,7 +42,7 @@ class Conditions:
             case core.Comparison(symbol, left, right):
                 operands = self._terms.pair(left, right, scope)
                 if self._terms.is_integer(left) and self._terms.is_integer(right):
-                    return pointwise(prims.ON_INTEGERS[symbol], *operands)
+                    return pointwise(prims.ON_NUMBERS[symbol], *operands)
                 return pointwise(ops.COMPARE, *operands, symbol, scope.span)
             case core.Atom(name, arguments) if self._inputs.kind(name).form == "callable":
                 return self._terms.call_symbol(name, arguments, scope).value

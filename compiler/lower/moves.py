@@ -55,8 +55,12 @@ def lower_enhancer(
     for name in names:
         table = _signed(atoms.tables[name], inputs.subject(name), Side.TRUTH)
         own = [at for at, read in enumerate(reads) if table in walk([read])]
-        total = Pullback(table.axes, table, tuple(reads[at] for at in own), tuple(moves[at] for at in own))
-        results.append(op(ops.MOVED_TABLE, inputs.value(name), total, inputs.symbols[name].role == "family"))
+        total: Node = Pullback(
+            table.axes, table, tuple(reads[at] for at in own), tuple(moves[at] for at in own)
+        )
+        if inputs.symbols[name].role == "family":
+            total = build.aligned(total, (*total.axes[1:], total.axes[0]))
+        results.append(op(ops.MOVED_TABLE, inputs.value(name), total))
     return atoms.resolved(results)
 
 

@@ -7,6 +7,8 @@ from fol.syntax.core import Variable
 
 from ...runtime.execute.reductions import Origin
 from ..ir import build
+from ..ir import operations as ops
+from ..ir.build import op
 from ..ir.nodes import Node
 from ..options import Semantics
 from ..rewrite.batch_axioms import Batch
@@ -25,4 +27,4 @@ def lower_queries(
             found.append(build.expanded(formulas.truths(batch.formula, scope), scope.axes))
         return found
 
-    return lower_with_formulas(answers, inputs, semantics)
+    return [op(ops.OWNED, answer) for answer in lower_with_formulas(answers, inputs, semantics)]

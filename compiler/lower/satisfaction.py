@@ -45,7 +45,7 @@ def lower_theory(
         callables = [name for name in inputs.usage.names if inputs.kind(name).form == "callable"]
         check_sharding(batches, semantics.sharded, callables)
     results = lower_with_formulas(partial(_satisfaction, axioms, batches), inputs, semantics)
-    return [inputs.scalar(semantics.sat.p), *results]
+    return [inputs.scalar(semantics.sat.p), *(op(ops.OWNED, result) for result in results)]
 
 
 def _satisfaction(axioms: Sequence[Axiom], batches: Sequence[Batch], formulas: Formulas) -> list[Node]:

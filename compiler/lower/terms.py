@@ -105,8 +105,8 @@ class Terms:
                 return literal if self.is_integer(term) else pointwise(ops.CAST_FLOATS, literal, floats)
             case core.Arithmetic(symbol, left, right):
                 a, b = self.pair(left, right, scope, shielded, floats)
-                if symbol in prims.ON_INTEGERS and self.is_integer(term):
-                    return pointwise(prims.ON_INTEGERS[symbol], a, b)
+                if symbol in prims.ON_NUMBERS and self.is_integer(term):
+                    return pointwise(prims.ON_NUMBERS[symbol], a, b)
                 if symbol in "/%":
                     b = self._shield(b, scope, build.axes_of([a, b]))
                 quotients = floats if symbol == "/" else None

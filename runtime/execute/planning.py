@@ -38,11 +38,14 @@ class Plan(NamedTuple):
     tile: tuple[int, ...] | None
     visits: int  # instances that are evaluated one by one
     elements: int  # held at the peak
-    inner_tile: int = 0  # instances in the tiles that a shortcut makes itself
+
+    in_loops: bool = False
 
     def __str__(self) -> str:
         tiles = self.tile and "tiles of " + " x ".join(f"{size:,}" for size in self.tile)
-        return ", in ".join(map(str, filter(None, (self.shortcut, tiles)))) or "direct"
+        return ", in ".join(map(str, filter(None, (self.shortcut, tiles)))) or (
+            "loops" if self.in_loops else "direct"
+        )
 
 
 def make_plan(shape: Shape, sizes: tuple[int, ...], room: Room, offers: Sequence[Shortcut]) -> Plan:
@@ -58,19 +61,14 @@ def make_plan(shape: Shape, sizes: tuple[int, ...], room: Room, offers: Sequence
 
 
 def _with_shortcut(shape: Shape, sizes: tuple[int, ...], room: Room, shortcut: Shortcut) -> Plan:
-    per_instance = shortcut.tile_tensors
-    workspace = min(room.elements // 2, per_instance * min(prod(sizes), room.cache_tile or room.elements))
-
     def held(tile: Sequence[int]) -> int:
         prepared = sum(tensor.at(tile) for tensor in shortcut.preparation)
-        return workspace + shortcut.cost(tile).held + 2 * prepared
+        return shortcut.cost(tile).held + 2 * prepared
 
     tile = _shrink(shape, sizes, lambda tile: held(tile) <= room.elements)
     count = prod(-(-size // step) for size, step in zip(sizes, tile, strict=True))
     visits = min(prod(sizes), count * shortcut.cost(tile).visits)
-    return Plan(
-        shortcut, None if tile == sizes else tile, visits, held(tile), workspace // max(per_instance, 1)
-    )
+    return Plan(shortcut, None if tile == sizes else tile, visits, held(tile))
 
 
 def _shrink(shape: Shape, sizes: tuple[int, ...], fits: Callable[[Sequence[int]], bool]) -> tuple[int, ...]:

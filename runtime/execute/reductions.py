@@ -76,6 +76,12 @@ class Reduction:
             plan = self._plans[key] = make_plan(self.shape, *key)
         return plan
 
+    def plan_in_loops(self, sizes: tuple[int, ...]) -> Plan:
+        """Loops hold no instance: only what they read and its gradient, and a few sums for each result."""
+        results = prod([size for axis, size in enumerate(sizes) if axis not in self.shape.reduced])
+        held = 2 * sum(tensor.at(sizes) for tensor in self.shape.inputs) + 8 * results
+        return Plan(None, None, prod(sizes), held, in_loops=True)
+
     def _planned(
         self, sizes: Sequence[int], groups: int, p: Exponent, inputs: Sequence[Any], may_contract: bool = True
     ) -> Partial:
@@ -93,7 +99,7 @@ class Reduction:
             exponent, *pieces = pieces
             if plan.shortcut is None:
                 return self._whole(tile, groups, exponent, pieces)
-            found = plan.shortcut.aggregate(tile, pieces, exponent, self.vacuous, plan.inner_tile)
+            found = plan.shortcut.aggregate(tile, pieces, exponent, self.vacuous)
             return found or self._planned(tile, groups, exponent, pieces, may_contract=False)
 
         if plan.tile is None:

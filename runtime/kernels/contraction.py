@@ -58,7 +58,7 @@ class Contraction(Shortcut):
         return Cost(times * (work + 3 * sum(held)), max(held), (2 if times == 1 else 4 * times) * sum(held))
 
     def aggregate(
-        self, sizes: Sequence[int], inputs: Sequence[object], p: Exponent, vacuous: float, tile: int
+        self, sizes: Sequence[int], inputs: Sequence[object], p: Exponent, vacuous: float
     ) -> Partial | None:
         operands = self.operands(*sizes, *inputs)
         if has_empty(operands):

@@ -54,11 +54,6 @@ class Shortcut:
     reduced: tuple[int, ...]
     reducer: Reducer
 
-    @property
-    def tile_tensors(self) -> int:
-        """How many tensors of one of its own tiles it holds at once."""
-        return 0
-
     def allows(self, p: Exponent) -> bool:
         raise NotImplementedError
 
@@ -66,9 +61,9 @@ class Shortcut:
         raise NotImplementedError
 
     def aggregate(
-        self, sizes: Sequence[int], inputs: Sequence[object], p: Exponent, vacuous: float, tile: int
+        self, sizes: Sequence[int], inputs: Sequence[object], p: Exponent, vacuous: float
     ) -> Partial | None:
-        """None if the result cannot be trusted. `tile` is how many instances may be held at once."""
+        """None if the result cannot be trusted."""
         raise NotImplementedError
 
 

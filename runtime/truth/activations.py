@@ -56,6 +56,31 @@ def _log_softmax_complement(logs: Tensor) -> Tensor:
     return torch.log1p(-others.exp()).scatter(0, top, unrounded(others.logsumexp(0, keepdim=True), 0))
 
 
+def _scalar_softmax(logit: Scalar, fold: Callable[..., Scalar], kept: Callable[[Scalar], Scalar]) -> Scalar:
+    power = (logit - fold("max", logit.apply("detach"))).apply("exp")
+    return power * kept(1 / fold("add", power))
+
+
+def _scalar_log_softmax(
+    logit: Scalar, fold: Callable[..., Scalar], kept: Callable[[Scalar], Scalar]
+) -> Scalar:
+    gap = logit - fold("max", logit.apply("detach"))
+    return greater(gap - kept(fold("add", gap.apply("exp")).apply("log")), LOG_ZERO)
+
+
+def _scalar_softmax_complement(share: Scalar, fold: Callable[..., Scalar], _: object) -> Scalar:
+    return where(share > 0.75, fold("add", where(share > 0.75, 0, share)), 1 - share)
+
+
+def _scalar_log_softmax_complement(
+    log: Scalar, fold: Callable[..., Scalar], kept: Callable[[Scalar], Scalar]
+) -> Scalar:
+    others = where(log > -0.3, LOG_ZERO, log)
+    peak = fold("max", others.apply("detach"))
+    rest = kept(peak + fold("add", (others - peak).apply("exp")).apply("log"))
+    return where(log > -0.3, rest, (-others.apply("exp")).apply("log1p"))
+
+
 SIGMOID = Primitive("sigmoid", torch.sigmoid, partial(_sigmoid, sign=1))
 SIGMOID_OF_NEGATIVE = Primitive("sigmoid_of_negative", lambda z: (-z).sigmoid_(), partial(_sigmoid, sign=-1))
 LOG_SIGMOID = Primitive("log_sigmoid", lambda z: floored(logsigmoid(z)), partial(_log_sigmoid, sign=1))
@@ -65,10 +90,16 @@ LOG_SIGMOID_OF_NEGATIVE = Primitive(
 LOG_OF_COMPLEMENT = Primitive("log_of_complement", _log_of_complement, lambda truth: (-truth).apply("log1p"))
 
 # These are not pointwise.
-SOFTMAX = Primitive("softmax", lambda z: _over_members(z, torch.softmax))
-LOG_SOFTMAX = Primitive("log_softmax", lambda z: floored(_over_members(z, torch.log_softmax)))
-SOFTMAX_COMPLEMENT = Primitive("softmax_complement", _softmax_complement)
-LOG_SOFTMAX_COMPLEMENT = Primitive("log_softmax_complement", _log_softmax_complement)
+SOFTMAX = Primitive("softmax", lambda z: _over_members(z, torch.softmax), member_form=_scalar_softmax)
+LOG_SOFTMAX = Primitive(
+    "log_softmax", lambda z: floored(_over_members(z, torch.log_softmax)), member_form=_scalar_log_softmax
+)
+SOFTMAX_COMPLEMENT = Primitive(
+    "softmax_complement", _softmax_complement, member_form=_scalar_softmax_complement
+)
+LOG_SOFTMAX_COMPLEMENT = Primitive(
+    "log_softmax_complement", _log_softmax_complement, member_form=_scalar_log_softmax_complement
+)
 
 # (activation, side) -> the primitives to apply in turn, in linear space and in log space
 STEPS: dict[tuple[str | None, Side], tuple[tuple[Primitive, ...], ...]] = {

@@ -1,9 +1,9 @@
 """Aggregators, and the reducers that compute them in linear and in log space."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,8 +13,11 @@ from fol.errors import BindingError, OptionError
 from ..tensors.bounds import at_least, at_most
 from ..tensors.sums import LONGEST_RUN
 from .groups import Groups
+from .instances import Form, Instances
 from .logs import LOG_ZERO, Side, one_minus_exp, to_log
 from .means import log_power_mean, power_mean, safe_power
+from .scalar_means import is_small_and_whole, log_mean_form, mean_form, opposite_mean_form
+from .scalars import Scalar, alike, greater, lesser, where, with_slopes
 
 AGGREGATOR_LAWS = frozenset({"weighted", "decomposable"})
 Exponent = float | Tensor
@@ -64,6 +67,9 @@ class Reducer:
     def reduce(self, values: Tensor, groups: Groups, p: Exponent) -> Tensor:
         raise NotImplementedError
 
+    # The same as passes over the instances, with its derivative. One that has none always runs in torch.
+    scalar_form: ClassVar[Callable[[Any, Instances], Form] | None] = None
+
 
 @dataclass(frozen=True)
 class Mean(Reducer):
@@ -73,6 +79,9 @@ class Mean(Reducer):
 
     def reduce(self, values: Tensor, groups: Groups, p: Exponent) -> Tensor:
         return log_power_mean(values, groups, p) if self.in_log else power_mean(values, groups, p)
+
+    def scalar_form(self, of: Instances) -> Form:
+        return log_mean_form(of) if self.in_log else mean_form(of)
 
 
 @dataclass(frozen=True)
@@ -85,6 +94,11 @@ class Extreme(Reducer):
             return groups.combine(groups.fill(values, 1e6 * LOG_ZERO if self.in_log else -1), "amax")
         return groups.combine(groups.fill(values, 3), "amin")
 
+    def scalar_form(self, of: Instances) -> Form:
+        peak = of.extreme(of.values, self.largest)
+        ties = of.masked(of.values.equals(peak).to(peak.type), 0)
+        return Form(peak, [(of.values, of.kept(1 / greater(of.fold("add", ties), 1)) * ties)])
+
 
 @dataclass(frozen=True)
 class Product(Reducer):
@@ -96,6 +110,26 @@ class Product(Reducer):
             factors = factors.double()
         return groups.combine(factors, "prod").to(values.dtype)
 
+    def scalar_form(self, of: Instances) -> Form:
+        factor, weights = of.values, of.weights
+        if self.in_log:
+            return Form(greater(of.total(factor), LOG_ZERO), [(_times_weight(of, factor), 1)])
+        if weights is not None and weights.type != "bool":
+            log, is_positive = factor.apply("log"), factor > 0
+            power = (log * weights).apply("exp")
+            by_factor = where(is_positive, weights * power / greater(factor, factor.tiny), weights.equals(1))
+            factor = with_slopes(power, (factor, by_factor), (weights, where(is_positive, power * log, 0)))
+        else:
+            factor = of.masked(factor, 1)
+        # A factor's slope is the product of the others, so zeros are counted apart.
+        is_zero = factor.equals(0)
+        rest, zeros = (
+            of.fold("mul", where(is_zero, 1, factor).to("f64")),
+            of.fold("add", is_zero.to(factor.type)),
+        )
+        whole, lone = (of.kept(where(zeros.equals(count), rest, 0).to(factor.type)) for count in (0, 1))
+        return Form(whole, [(factor, where(is_zero, lone, whole / greater(factor, factor.tiny)))])
+
 
 @dataclass(frozen=True)
 class Sum(Reducer):
@@ -105,6 +139,18 @@ class Sum(Reducer):
             return at_most(log_power_mean(values, groups, 1) + to_log(mass), 0)
         return at_most(groups.total(values), 1)
 
+    def scalar_form(self, of: Instances) -> Form:
+        if not self.in_log:
+            total = of.total(of.values)
+            return Form(
+                lesser(total, 1), [(_times_weight(of, of.values), of.kept((total <= 1).to(of.values.type)))]
+            )
+        peak = of.extreme(of.values, largest=True)
+        power = lesser(of.values - peak, 60).apply("exp")
+        log = peak + of.total(power).apply("log")
+        slope = of.kept(where((log <= 0) & (of.mass > 0), 1 / of.total(power), 0).to(power.type))
+        return Form(lesser(log, 0), [(_times_weight(of, power), slope)])
+
 
 @dataclass(frozen=True)
 class Total(Reducer):
@@ -112,6 +158,9 @@ class Total(Reducer):
 
     def reduce(self, values: Tensor, groups: Groups, p: Exponent) -> Tensor:
         return groups.total(values)
+
+    def scalar_form(self, of: Instances) -> Form:
+        return Form(of.fold("add", of.weighted(of.values)), [(of.weighted(of.values), 1)])
 
 
 @dataclass(frozen=True)
@@ -138,11 +187,38 @@ class Opposite(Reducer):
         lifted = at_most(logs + groups.spread(lift), 0).exp()
         return (to_log(self._linear(lifted, groups, p)) - lift).to(values.dtype)
 
+    def scalar_form(self, of: Instances) -> Form:
+        if not self.in_log:
+            return self._linear_form(of)
+        lift = of.kept(greater(-60 - of.extreme(of.values, largest=True).to("f64"), 0))
+        lifted = with_slopes(lesser(of.values + lift, 0), (of.values, 1)).apply("exp")
+        form = self._linear_form(replace(of, values=of.masked(lifted, 0)))
+        slope = of.kept(where(form.result > 0, 1 / greater(form.result, lift.tiny), 0))
+        return form.then(form.result.apply("log") - lift, slope)
+
+    def _linear_form(self, of: Instances) -> Form:
+        if self.inner.averages and is_small_and_whole(of.p) and of.sign > 0:
+            return opposite_mean_form(of)
+        values = of.values.to("f64")
+        logs = (values * -(1 - 2**-53)).apply("log1p")
+        if self.inner.averages:
+            is_steep = alike(of.p, logs)[0] < 1
+            form = log_mean_form(replace(of, values=where(is_steep & (values >= 1), LOG_ZERO, logs), sign=0))
+        else:
+            form = Form(of.total(logs), [(_times_weight(of, logs), 1)])
+        slope = of.kept(where(of.mass > 0, -form.result.apply("exp"), 0))
+        return form.then(0 - form.result.apply("expm1"), slope)
+
     def _linear(self, values: Tensor, groups: Groups, p: Exponent) -> Tensor:
         logs = log_of_rest(values, p)
         if not self.inner.averages:
             return one_minus_exp(groups.total(logs))
         return one_minus_exp(log_power_mean(logs, groups, p, fine=True))
+
+
+def _times_weight(of: Instances, term: Scalar) -> Scalar:
+    """Unlike `weighted`, with a derivative by a weight of 0 too."""
+    return of.weighted(term) if of.weights is None or of.weights.type == "bool" else term * of.weights
 
 
 def log_of_rest(values: Tensor, p: Exponent) -> Tensor:

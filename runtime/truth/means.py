@@ -109,6 +109,10 @@ def plain_number(p: float | Tensor) -> float:
     return float(p.detach()) if isinstance(p, Tensor) else p
 
 
+def sign_of(p: float) -> int:
+    return 0 if abs(p) < NEAR_GEOMETRIC else 1 if p > 0 else -1
+
+
 def _nudge(scale: Tensor) -> Tensor:
     """What to add to both sides of a quotient so that 0 / 0 is 1, and nothing else changes."""
     return (scale == 0).to(scale.dtype) * torch.finfo(scale.dtype).tiny

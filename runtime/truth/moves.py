@@ -18,10 +18,8 @@ FINITE = Primitive(
 )
 
 
-def moved_table(table: Tensor, moves: Tensor, has_members: bool) -> Tensor:
-    """The table as it was bound, plus moves that have the members first."""
-    moves = moves.movedim(0, -1) if has_members else moves.reshape(table.shape)
-    return table.to(moves.dtype) + moves
+def moved_table(table: Tensor, moves: Tensor) -> Tensor:
+    return table.to(moves.dtype) + moves.reshape(table.shape)
 
 
 class Revivable(torch.autograd.Function):

@@ -38,6 +38,8 @@ class Primitive:
     scalar_form: Callable[..., Scalar] | None = None
     traits: Trait = Trait.NONE
     in_log: Primitive | None = None  # the same on logarithms
+    # For one that works over a family's members: of a member's value, and of `fold` and `kept` as in Instances.
+    member_form: Callable[..., Scalar] | None = None
     linear_in: int | None = None  # the operand that it scales, instance by instance
     terms: int = 0  # so many first operands have feature axes; the torch form then gets the rank last
 
@@ -86,5 +88,5 @@ UNLESS_EMPTY = Primitive(
     lambda results, *_: results,  # loops never run on an empty axis
 )
 
-ON_INTEGERS = {"+": ADD, "-": SUBTRACT, "*": MULTIPLY}
-ON_INTEGERS |= {"=": EQUAL, "!=": UNEQUAL, "<": BELOW, "<=": NOT_ABOVE, ">": ABOVE, ">=": NOT_BELOW}
+ON_NUMBERS = {"+": ADD, "-": SUBTRACT, "*": MULTIPLY}
+ON_NUMBERS |= {"=": EQUAL, "!=": UNEQUAL, "<": BELOW, "<=": NOT_ABOVE, ">": ABOVE, ">=": NOT_BELOW}

@@ -110,7 +110,7 @@ def test_explain_allocates_nothing_and_calls_no_predicate():
     )
     text = theory.explain(Thing=100_000)
     assert "predicate `R`  1      10,000,000,000" in text
-    assert "100,000 x 100,000 x 100,000  fused, in tiles of" in text
+    assert "100,000 x 100,000 x 100,000  loops" in text
 
 
 def test_the_command_line_explains_sizes(tmp_path, capsys):
@@ -122,4 +122,4 @@ def test_the_command_line_explains_sizes(tmp_path, capsys):
     )
     assert main(["explain", str(path), "--size", "Box=5000", "--size", "E=10"]) == 0
     text = capsys.readouterr().out
-    assert all(part in text for part in ("contract ab,", "join, direct", "depends on the data", "25,000,000"))
+    assert all(part in text for part in ("contract ab,", "join, loops", "depends on the data", "25,000,000"))

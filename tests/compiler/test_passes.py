@@ -5,6 +5,7 @@ import torch
 
 import fol
 from fol import testing
+from tests.properties.harness import IN_TORCH
 
 
 def family(name, signature, count):
@@ -175,10 +176,7 @@ def test_a_sparse_relation_in_the_body_is_joined_too(rule, aggregator):
     "head",
     ["forall x, y {}: k(x) & R(x, y) -> k(y)", "for j in {{b, a}}: forall x, y {}: j(x) & R(x, y) -> j(y)"],
 )
-def test_fused_tiles_keep_values_and_two_derivatives(logic, aggregator, guard, head, monkeypatch):
-    monkeypatch.setattr("fol.runtime.thresholds.DIRECT_INSTANCES", 0)
-    monkeypatch.setattr("fol.runtime.thresholds.FUSION_SETUP", 0)
-    monkeypatch.setattr("fol.runtime.thresholds.CACHE_TILE", 40)
+def test_loops_keep_values_and_two_derivatives(logic, aggregator, guard, head):
     source = "family C(_) = {a, k, b}\n" + head.format(guard)
     inputs = [torch.rand(shape, dtype=torch.float64, requires_grad=True) for shape in ((6, 3), (6, 6))]
 
@@ -190,17 +188,14 @@ def test_fused_tiles_keep_values_and_two_derivatives(logic, aggregator, guard, h
         return loss, first, torch.autograd.grad(loss + sum(slope.square().sum() for slope in again), inputs)
 
     theory = fol.compile(source, logic=logic, forall=aggregator, optimize={"flatten", "batch", "fuse"})
-    if aggregator.startswith("pmean_error"):
-        assert "fused" in theory.explain(C=inputs[0], R=inputs[1])
+    assert "loops" in theory.explain(C=inputs[0], R=inputs[1])
     torch.testing.assert_close(
         derivatives(optimize={"flatten", "batch", "fuse"}), derivatives(optimize=set())
     )
 
 
 @pytest.mark.parametrize("logic", ["product", "godel"])
-def test_the_weights_of_many_facts_are_no_mask(logic, monkeypatch):
-    monkeypatch.setattr("fol.runtime.thresholds.DIRECT_INSTANCES", 0)
-    monkeypatch.setattr("fol.runtime.thresholds.FUSION_SETUP", 0)
+def test_the_weights_of_many_facts_are_no_mask(logic):
     theory = fol.compile(
         "domain D = {a, b}\n@weight(0.1) P(a) & Q(a)\n@weight(0.3) P(b) & Q(b)", logic=logic, sat="pmean(3)"
     )
@@ -209,7 +204,7 @@ def test_the_weights_of_many_facts_are_no_mask(logic, monkeypatch):
 
 def test_a_large_quantifier_whose_mask_excludes_everything():
     theory = fol.compile("forall x, y where x + y < 0: P(x) -> P(y)", {"P": Recorder()}, logic="lukasiewicz")
-    assert "fused" in theory.explain(Thing=1000)
+    assert "loops" in theory.explain(Thing=1000)
     assert theory(Thing=1000).sat == 1
 
 
@@ -267,7 +262,7 @@ def test_contraction_visits_no_cube_and_keeps_values_and_gradients(source, optio
 def test_a_batch_of_rules_is_one_matrix_product():
     source = family("R", "_", 20) + family("C", "_", 30) + "for r in R, c in C: forall p: r(p) -> ~c(p)"
     bindings = {"R": torch.rand(500, 20), "C": torch.rand(500, 30)}
-    theory = fol.compile(source)
+    theory = fol.compile(source, optimize=IN_TORCH)
     assert "contract cb,db->cd" in theory.explain(bindings)
     expected = 1 - (bindings["R"].square().t() @ bindings["C"].square() / 500).sqrt()
     torch.testing.assert_close(theory(bindings).truths, expected.view(-1))
@@ -276,13 +271,13 @@ def test_a_batch_of_rules_is_one_matrix_product():
 @pytest.mark.parametrize(
     "options", [{}, {"space": "log"}, {"forall": "pmean_error(30)"}, {"forall": "pmean_error(-1)"}]
 )
-def test_rules_over_edges_are_a_sparse_matrix_product(options):
+def test_rules_over_edges_are_one_loop(options):
     source = family("T", "_", 8) + "for t in T: forall x, y where E(x, y): t(x) & t(x) -> t(y)"
     z = torch.randn(2000, 8, dtype=torch.float64, requires_grad=True)
     theory = fol.compile(source, **options)
     for _ in range(2):
         bindings = {"T": fol.logits(z), "E": torch.randint(1900, (2, 5000))}
-        assert "contract along edges" in theory.explain(bindings)
+        assert "join, loops" in theory.explain(bindings)
         fast, plain = (
             theory(bindings).truths,
             fol.compile(source, optimize={"join"}, **options)(bindings).truths,
@@ -294,13 +289,14 @@ def test_rules_over_edges_are_a_sparse_matrix_product(options):
 
 
 @pytest.mark.parametrize(("p", "low"), [(16, 0.001), (100, 1e-6)])
-def test_contraction_survives_underflow(p, low):
+@pytest.mark.parametrize("optimize", [True, IN_TORCH])
+def test_contraction_survives_underflow(p, low, optimize):
     """Each factor has large entries, but no instance has three, so no scaling of the factors can help."""
     r = torch.full((40, 40), low)
     r[:20, 20:] = 0.999
     r.requires_grad_()
     source, options = "forall x, y, z: R(x, y) & R(y, z) -> R(x, z)", {"forall": f"pmean_error({p})"}
-    loss = fol.compile(source, **options)(R=r).loss
+    loss = fol.compile(source, optimize=optimize, **options)(R=r).loss
     wide = r.double()
     errors = wide[:, :, None] * wide * (1 - wide[:, None])
     expected = ((errors / errors.max().item()) ** p).mean() ** (1 / p) * errors.max().item()
@@ -311,7 +307,10 @@ def test_contraction_survives_underflow(p, low):
 
 
 def test_contraction_is_exact_under_autocast():
-    r, theory = torch.rand(60, 60), fol.compile("forall x, y, z: R(x, y) & R(y, z) -> R(x, z)")
+    r, theory = (
+        torch.rand(60, 60),
+        fol.compile("forall x, y, z: R(x, y) & R(y, z) -> R(x, z)", optimize=IN_TORCH),
+    )
     with torch.autocast("cpu", torch.bfloat16):
         inside = theory(R=r).sat
     assert inside == theory(R=r).sat
@@ -336,11 +335,12 @@ class LargestTensor(torch.utils._python_dispatch.TorchDispatchMode):
         "forall x, y, z: x ~= y | R(x, z)",
     ],
 )
-def test_no_tensor_exceeds_the_budget_in_either_pass(source):
+@pytest.mark.parametrize("optimize", [True, IN_TORCH])
+def test_no_tensor_exceeds_the_budget_in_either_pass(source, optimize):
     n, budget = 100, 400_000
     bindings = {"Thing": torch.rand(n, 3), "R": torch.rand(n, n, requires_grad=True)}
     bindings |= {"S": torch.rand(2, n)} if "Few" in source else {}
-    theory = fol.compile(source, logic="lukasiewicz", memory_budget=budget)
+    theory = fol.compile(source, logic="lukasiewicz", memory_budget=budget, optimize=optimize)
     with LargestTensor() as watch:
         result = theory(bindings)
         (slope,) = torch.autograd.grad(result.loss, bindings["R"])

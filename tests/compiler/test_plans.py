@@ -34,7 +34,7 @@ def test_a_learned_exponent_keeps_the_contraction(p, space):
     bindings = {name: (0.1 + 0.8 * torch.rand(60, 60)).double().requires_grad_() for name in "RS"}
     bindings["p"] = torch.tensor(p, dtype=torch.float64, requires_grad=True)
     compared(bindings, forall="pmean_error(p)", space=space)
-    assert "contract" in fol.compile(RULE, forall="pmean_error(p)").explain(bindings)
+    assert "contract" in fol.compile(RULE, forall="pmean_error(p)", max_instances=FEW).explain(bindings)
 
 
 @pytest.mark.parametrize("space", ["linear", "log"])
@@ -58,9 +58,9 @@ def test_an_axiom_that_is_exactly_false_keeps_the_contraction():
 def test_what_runs_only_for_some_values_is_shown_and_checked_for_all():
     logic = fol.Logic("own", torch.mul, torch.maximum, laws={"multiplicative"})
     source, r = "~exists x, y, z: R(x, y) & R(y, z)", torch.rand(60, 60)
-    assert "exists x, y, z, if nearly false  60 x 60 x 60  direct" in fol.compile(
-        source, logic=logic
-    ).explain(R=r)
+    assert "exists x, y, z, if nearly false  60 x 60 x 60  loops" in fol.compile(source, logic=logic).explain(
+        R=r
+    )
     with pytest.raises(fol.LimitError):
         fol.compile(source, logic=logic, max_instances=FEW)(R=r)
 

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import fol
+from tests.properties.harness import IN_TORCH
 
 
 class Centred(nn.Module):
@@ -80,7 +81,8 @@ def test_the_call_on_an_empty_batch_gives_gradients_of_zero(wrap, atom):
         "forall x: exists y: P(x) xor P(y)",
     ],
 )
-def test_higher_derivatives_through_tiles(logic, source):
+@pytest.mark.parametrize("optimize", [True, False])
+def test_higher_derivatives_through_loops_and_tiles(logic, source, optimize):
     inputs = [torch.rand(shape, dtype=torch.float64, requires_grad=True) for shape in (9, (9, 2), ())]
 
     def derivatives(**options):
@@ -91,7 +93,9 @@ def test_higher_derivatives_through_tiles(logic, source):
             value = sum(slope.square().sum() for slope in found[-1])
         return found
 
-    torch.testing.assert_close(derivatives(memory_budget=4000), derivatives(optimize=set()))
+    torch.testing.assert_close(
+        derivatives(memory_budget=4000, optimize=optimize), derivatives(optimize=set())
+    )
 
 
 @pytest.mark.parametrize("p", [-1.5, 0.0, 0.3, 2.0])
@@ -160,9 +164,10 @@ STAR = torch.stack([torch.zeros(LONG - 1, dtype=torch.long), torch.arange(1, LON
         ("forall x, c in Group: a(x) <-> G(c)", {}),
     ],
 )
-def test_long_float32_sums_do_not_drift(source, options):
+@pytest.mark.parametrize("optimize", [True, IN_TORCH])
+def test_long_float32_sums_do_not_drift(source, options, optimize):
     source = source.replace("x, c in", "x in Thing, c in")
-    theory = fol.compile(f"family C(Thing) = {{a, b, c2, d, e, f}}\n{source}", **options)
+    theory = fol.compile(f"family C(Thing) = {{a, b, c2, d, e, f}}\n{source}", optimize=optimize, **options)
 
     def run(dtype):
         tables = {"C": torch.full((LONG, 6), 0.3, dtype=dtype), "G": torch.full((2,), 0.3, dtype=dtype)}

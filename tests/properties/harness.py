@@ -7,11 +7,13 @@ from unittest.mock import patch
 from hypothesis import HealthCheck, Phase, settings
 
 import fol
+from fol.compiler.options import PASSES
 from fol.runtime import thresholds
 from fol.testing import assert_agrees, evaluate
 
+IN_TORCH = frozenset(PASSES) - {"fuse"}
 LONG_RUN = int(os.environ.get("FOL_EXAMPLES", "0"))
-SIZES = ["DIRECT_INSTANCES", "FUSION_SETUP", "POWER_BY_PRODUCTS", "DISTANCE_TABLE", "MATCH_BY_SORTING"]
+SIZES = ["DIRECT_INSTANCES", "CONTRACTION_SETUP", "POWER_BY_PRODUCTS", "DISTANCE_TABLE", "MATCH_BY_SORTING"]
 SIZES += ["DENSE_ENTRIES"]
 
 

@@ -14,7 +14,15 @@ import fol
 from fol import testing
 from fol.compiler.options import PASSES
 from fol.testing import assert_agrees, problems, rule_bases
-from tests.properties.harness import as_if_large, check, compile_quietly, examples, reference_of, run
+from tests.properties.harness import (
+    IN_TORCH,
+    as_if_large,
+    check,
+    compile_quietly,
+    examples,
+    reference_of,
+    run,
+)
 from tests.properties.operators import EINSTEIN, LOPSIDED, MEAN_OF_SINES, WEIGHTED_MEAN, soft_implication
 
 CONTRACTIBLE = st.fixed_dictionaries(
@@ -64,7 +72,13 @@ def test_each_pass_alone_and_each_left_out(problem, budget):
 @examples(80)
 @given(problems(), BUDGETS)
 def test_in_tiles(problem, budget):
-    check(problem, memory_budget=budget)
+    check(problem, memory_budget=budget, optimize=IN_TORCH)
+
+
+@examples(150)
+@given(problems())
+def test_without_loops_as_on_another_device(problem):
+    check(problem, optimize=IN_TORCH)
 
 
 @examples(80)
@@ -79,7 +93,7 @@ def test_with_the_plans_for_large_inputs(problem):
 @given(problems(rule_bases() | testing.knowledge_bases(depth=2), CONTRACTIBLE))
 def test_contracted(problem):
     with as_if_large():
-        check(problem)
+        check(problem, optimize=IN_TORCH)
 
 
 @examples(60)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fol.testing import Problem, assert_agrees, problems, rule_bases
 from tests.properties import wrong_rewrites as wrong
-from tests.properties.harness import as_if_large, check, compile_quietly, examples, reference_of
+from tests.properties.harness import IN_TORCH, as_if_large, check, compile_quietly, examples, reference_of
 from tests.properties.operators import EINSTEIN, MEAN_OF_SINES
 
 SEARCH = settings(examples(1), max_examples=3000, phases=[Phase.generate])
@@ -69,7 +69,7 @@ def test_the_search_catches_a_pass_that_a_false_law_lets_in(options, limits):
     @given(problems(rule_bases(), st.just(options)))
     def search(problem):
         with as_if_large():
-            check(problem, **limits)
+            check(problem, optimize=IN_TORCH, **limits)
 
     with pytest.raises(AssertionError):
         search()

@@ -1,0 +1,180 @@
+"""Which nodes of a region loops compute, and which torch computes for them."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import cast
+
+import torch
+
+from ...runtime import thresholds
+from ...runtime.execute.reductions import Work
+from ...runtime.kernels.shortcuts import Shortcut
+from ...runtime.limits import Limits
+from ...runtime.truth import logs
+from ...runtime.truth import primitives as prims
+from ...runtime.truth.scalar_means import is_small_and_whole
+from ..ir import build
+from ..ir import operations as ops
+from ..ir.nodes import (
+    NOTHING,
+    Const,
+    Iota,
+    Item,
+    Map,
+    Node,
+    Op,
+    Pack,
+    Parameter,
+    Ravel,
+    Reduce,
+    Stack,
+    Static,
+    View,
+)
+from ..ir.traversal import walk
+from .nests import is_op, pool_of
+
+# Past these, compiling would take longer than the loops are likely to save: the largest bodies go first.
+MOST_BODIES, LARGEST_BODY = 24, 200
+# Bytes for each element of what is held between two stages, with its sums and its gradient.
+BYTES_HELD = 32
+
+# What is known of a value before any loop is made: a tensor's type and rank, a dtype, `int`, or None.
+Sort = tuple[torch.dtype, int] | torch.dtype | type[int] | None
+
+
+def left_to_torch(work: Mapping[Reduce, Work], limits: Limits) -> frozenset[Node]:
+    """The aggregations that contract, that need tiles, or that are too many or too large to compile."""
+    left: set[Node] = set()
+    bodies: dict[Hashable, None] = {}
+    may_visit_all = (
+        sum(prod(each.sizes) for each in work.values() if not each.on_demand) <= limits.max_instances
+    )
+    for node, each in sorted(work.items(), key=lambda entry: (entry[1].on_demand, -prod(entry[1].sizes))):
+        steps = list(walk([node.body, node.weights], lambda step: isinstance(step, Map | View)))
+        maps = [step for step in steps if isinstance(step, Map)]
+        shape = (
+            node.reducer,
+            node.p,
+            node.segments is NOTHING,
+            len(node.space),
+            *[(step.primitive, len(step.axes)) for step in maps],
+        )
+        size_of = dict(zip(node.space, each.sizes, strict=True))
+        held = [step for step in steps if len(step.axes) > 1 and _is_held(step)]
+        elements = sum(
+            prod(size_of.get(axis) or build.fixed_size(axis) or 1 for axis in step.axes) for step in held
+        )
+        is_new = (
+            shape not in bodies and not each.on_demand and len(node.space) > 0 and node.origin.title != "sat"
+        )
+        if (
+            node.reducer.scalar_form is None
+            or len(maps) > LARGEST_BODY
+            or (is_new and len(bodies) >= MOST_BODIES)
+            or elements * BYTES_HELD > limits.memory_budget
+            or (
+                each.plan.shortcut is not None
+                and not (may_visit_all and _beats_contraction(node, each, len(maps)))
+            )
+        ):
+            left.add(node)
+        elif is_new:
+            bodies[shape] = None
+    return frozenset(left)
+
+
+def _is_held(node: Node) -> bool:
+    is_opaque = isinstance(node, Map) and node.primitive.scalar_form is None
+    return (is_opaque and not _is_on_numbers(node)) or isinstance(node, Reduce | Stack)
+
+
+def _is_on_numbers(node: Node) -> bool:
+    return is_op(node, ops.COMPARE, ops.ARITHMETIC, logs.REFINED)
+
+
+def _beats_contraction(node: Reduce, work: Work, steps: int) -> bool:
+    is_cheap = isinstance(node.p, Static) and is_small_and_whole(node.p.value) and not node.reducer.in_log
+    loops = prod(work.sizes) * (steps + (3 if is_cheap else 40)) / thresholds.LOOP_GAIN
+    return loops < cast(Shortcut, work.plan.shortcut).cost(work.sizes).work + thresholds.CONTRACTION_SETUP
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """All that decides the loops of a region, besides the sizes."""
+
+    sorts: tuple[Sort, ...]  # of the parameters
+    signs: tuple[int, ...]  # of the exponents among those
+    left: frozenset[Node]
+    careful: bool = False  # complements are worked out from both sides
+    admitted: bool = False  # torch has cleared what guards exclude from the tables
+
+    def split(self, results: Sequence[Node], parameters: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+        """The nodes that loops compute, in order; and those that they are given."""
+        sorts, seen, stack = dict(zip(parameters, self.sorts, strict=True)), set(), list(results)
+        native: set[Node] = set()
+        while stack:
+            if (node := stack.pop()) not in seen:
+                seen.add(node)
+                if self._is_native(node, sorts):
+                    native.add(node)
+                    stack += self._operands(node)
+        ordered = [node for node in walk(results) if node in seen]
+        return [node for node in ordered if node in native], [node for node in ordered if node not in native]
+
+    def _operands(self, node: Node) -> Sequence[Node]:
+        match node:
+            case Map(primitive=logs.REFINED, operands=(estimate, careful, _)):
+                return [estimate, careful] if self.careful else [estimate]
+            case Op(primitive=ops.ADMIT_USED, operands=(table, *_)):
+                return [table]
+            case Map(primitive=ops.COMPARE | ops.ARITHMETIC | ops.NEGATIVE_DISTANCE, operands=(a, b, *_)):
+                return [a, b]
+        return node.inputs
+
+    def _is_native(self, node: Node, sorts: Mapping[Node, Sort]) -> bool:
+        match node:
+            case Map(primitive=ops.COMPARE | ops.ARITHMETIC):
+                return _number_type(node, sorts) is not None
+            case Map(primitive=ops.NEGATIVE_DISTANCE, operands=(a, b, *_)):
+                forms = {_features(side, sorts) for side in (a, b)}
+                return len(forms) == 1 and forms <= {(dtype, rank) for dtype in _FLOATS for rank in (0, 1)}
+            case Op(primitive=ops.AS_FLOATS, operands=(table, _)):
+                return isinstance(sort := sorts.get(table), tuple) and sort[0] in _FLOATS
+            case Op(primitive=ops.CHECK_TRUTHS | ops.ADMIT_USED, operands=(table, *_)):
+                return self._is_native(table, sorts) and not (
+                    self.admitted and node.primitive is ops.ADMIT_USED
+                )
+            case Op(primitive=primitive):
+                return primitive in (ops.TRUTH_TYPE, ops.EXPAND) or primitive.member_form is not None
+            case Map(primitive=primitive):
+                return primitive.scalar_form is not None or primitive is logs.REFINED
+        return not isinstance(node, Parameter | Item | Pack) and node not in self.left
+
+
+_FLOATS = (torch.float32, torch.float64)
+
+
+def _features(term: Node, sorts: Mapping[Node, Sort]) -> tuple[torch.dtype, int] | None:
+    """The type of a term that only picks from a tensor, and its number of feature axes."""
+    sort = sorts.get(pool := pool_of(term))
+    return (sort[0], sort[1] - len(pool.axes)) if isinstance(sort, tuple) else None
+
+
+def _number_type(term: Node, sorts: Mapping[Node, Sort]) -> torch.dtype | None:
+    """Of a term or of a comparison's operands, if loops give the very bits that torch gives."""
+    match term:
+        case Map(primitive=ops.COMPARE | ops.ARITHMETIC, operands=(a, b, Static(value=symbol), *_)):
+            types = {_number_type(a, sorts), _number_type(b, sorts)}
+            floats = types - {torch.long}
+            # A product of floats may be fused with a sum, and so round otherwise.
+            if len(floats) > 1 or symbol not in prims.ON_NUMBERS or (floats and symbol == "*"):
+                return None
+            return next(iter(floats), torch.long)
+        case Map(primitive=primitive):
+            return torch.long if primitive in prims.ON_NUMBERS.values() else None
+    if isinstance(pool := pool_of(term), Iota | Const | Ravel):
+        return pool.dtype if isinstance(pool, Const) else torch.long
+    dtype, rank = _features(term, sorts) or (None, 0)
+    return dtype if rank == 0 and dtype in (torch.long, *_FLOATS) else None

@@ -1,0 +1,98 @@
+"""Cut: the logic, from the groundings' outputs to the results, becomes one operation that loops can run.
+
+    Reduce(multiply(Take(sigmoid(as_floats(output)), rows), ...))    becomes    region(output, rows, n)
+
+Calls, joins and terms of one variable stay outside, where they are shared and kept.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...runtime.truth.aggregators import Custom, Least
+from ..ir import build
+from ..ir import operations as ops
+from ..ir.build import item, op
+from ..ir.nodes import (
+    Const,
+    Extent,
+    Iota,
+    Lazy,
+    Map,
+    Node,
+    Pack,
+    Parameter,
+    Pullback,
+    Ravel,
+    Reduce,
+    Stack,
+    Static,
+    Take,
+    View,
+)
+from ..ir.traversal import eager, frontier, substitute, walk
+
+# These need whole tensors from the region, so they and all that follows them stay outside it.
+_AFTERWARDS = (ops.OWNED, ops.ACROSS_RANKS, ops.UNLESS_LEFT_OUT, ops.WITH_EDGES, ops.MOVED_TABLE)
+_ENTRIES = (ops.AS_FLOATS, ops.CHECK_TRUTHS, ops.ADMIT_USED, ops.TRUTH_TYPE)
+
+
+class Cut(NamedTuple):
+    results: Sequence[Node]  # of the parameters
+    parameters: Mapping[Node, Node]  # and the nodes outside that they stand for
+    originals: Mapping[Node, Node]  # for each Reduce in the region, the one that it was
+
+
+def cut_region(roots: Sequence[Node], region_of: Callable[[Cut], Any]) -> list[Node]:
+    always = set(eager(roots))
+    carries, afterwards, inside, is_static = set[Node](), set[Node](), set[Node](), set[Node]()
+    for node in walk(roots):
+        primitive = getattr(node, "primitive", None)
+        is_source = primitive in (*_ENTRIES, ops.NEGATIVE_DISTANCE) or isinstance(node, Reduce)
+        if is_source or not carries.isdisjoint(node.inputs):
+            carries.add(node)
+        if primitive in _AFTERWARDS or _is_whole(node) or not afterwards.isdisjoint(node.inputs):
+            afterwards.add(node)
+        is_pointwise = isinstance(node, Map | Take | View | Ravel)
+        has_form = primitive is None or primitive.scalar_form is not None
+        if isinstance(node, Static | Const | Iota) or (
+            is_pointwise and has_form and is_static >= set(node.inputs)
+        ):
+            is_static.add(node)
+        if (
+            (is_source or node in is_static or node not in always)
+            or isinstance(node, Pack | Lazy | Extent | Ravel | Stack | Pullback)
+            or (is_pointwise and (len(node.axes) > 1 or node in carries))
+            or (primitive is not None and (primitive is ops.EXPAND or primitive.member_form is not None))
+        ):
+            inside.add(node)
+
+    def leads_to_results(node: Node) -> bool:
+        is_search = isinstance(node, Reduce) and isinstance(node.reducer, Least)
+        return (node in afterwards or isinstance(node, Pack)) and not (is_search or isinstance(node, Lazy))
+
+    ends = [node for node in frontier(roots, leads_to_results) if node in carries and node not in afterwards]
+    results = [
+        node
+        for node in ends
+        if node in inside and not isinstance(node, Lazy) and getattr(node, "primitive", None) not in _ENTRIES
+    ]
+    if not results:
+        return list(roots)
+    done: dict[Node, Node] = {
+        node: Parameter(node.axes, ("given", at))
+        for at, node in enumerate(frontier(results, inside.__contains__))
+    }
+    parameters = {parameter: node for node, parameter in done.items()}
+    body = substitute(results, done=done)
+    originals = {new: old for old, new in done.items() if isinstance(old, Reduce)}
+    outputs = op(ops.RUN_REGION, region_of(Cut(body, parameters, originals)), *parameters.values())
+    fresh = {node: item(outputs, at, node.axes) for at, node in enumerate(results)}
+    return substitute(roots, done=fresh | {op(ops.OWNED, node): new for node, new in fresh.items()})
+
+
+def _is_whole(node: Node) -> bool:
+    """A search, or the user's own aggregator over the axioms."""
+    if not isinstance(node, Reduce):
+        return False
+    is_sat = len(node.space) == 1 and build.fixed_size(node.space[0]) is not None and not node.axes
+    return isinstance(node.reducer, Least) or (isinstance(node.reducer, Custom) and is_sat)

@@ -1,0 +1,381 @@
+"""The one generator: from a stage to a vectorised loop nest, as LLVM's text.
+
+Each expression is computed in the outermost loop that it can be, and each sum stays in registers for as long as
+its place does not move. No instruction may reorder floats, so an expression has the same bits in every kernel.
+"""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial, reduce
+from itertools import count
+from typing import NamedTuple, Protocol, cast
+
+from ..truth.scalars import Scalar, number
+from .assembly import Assembly, Register, counting, literal
+from .elementary import FORMATS, expanded
+from .stages import NEUTRAL, Buffer, Stage, Stop, Store, loops_in, parts_of, replaced, size_of_loop
+
+_FLOAT = {
+    "add": "fadd",
+    "sub": "fsub",
+    "mul": "fmul",
+    "div": "fdiv",
+    "lt": "fcmp olt",
+    "le": "fcmp ole",
+    "eq": "fcmp oeq",
+}
+_INTEGER = {"add": "add", "sub": "sub", "mul": "mul", "lt": "icmp slt", "le": "icmp sle", "eq": "icmp eq"}
+_BOOL = {"and": "and", "or": "or", "mul": "and", "lt": "icmp ult", "le": "icmp ule", "eq": "icmp eq"}
+_ACROSS_LANES = {"add": "fadd", "mul": "fmul", "max": "fmax", "min": "fmin"}
+
+
+class Memory(Protocol):
+    def strides(self, buffer: Buffer) -> Sequence[Scalar]: ...
+
+    def storage(self, buffer: Buffer) -> str: ...
+
+
+class KernelText(NamedTuple):
+    """A kernel takes a row of numbers. For each loop it has which part to run, and of how many. Then come the
+    place in the frame of each size; and for each buffer that of a base address, and in the frame of an offset.
+    """
+
+    text: str
+    sizes: list[Scalar]
+    buffers: list[Buffer]
+
+
+def generate(stage: Stage, layout: Memory, lanes: int) -> KernelText:
+    return _Nest(stage, layout, lanes).source
+
+
+class _Nest:
+    def __init__(self, stage: Stage, layout: Memory, lanes: int) -> None:
+        self._stage, self._layout, self._lanes, self._out = stage, layout, lanes, Assembly()
+        roots = [part for store in stage.stores for part in (store.target, store.value)]
+        lowered = replaced(roots, self._lowered, with_slopes=False)
+        self._stores = [
+            Store(lowered[2 * at], lowered[2 * at + 1], store.how) for at, store in enumerate(stage.stores)
+        ]
+        # A target is only an address.
+        parts = parts_of([part for store in self._stores for part in (*store.target.operands, store.value)])
+        self._depth: dict[Scalar, int] = {each: at + 1 for at, each in enumerate(stage.loops)}
+        self._in_lanes = {stage.vector}
+        self._in_a_row = {stage.vector}  # integers that rise by 1 from lane to lane
+        for part in parts:
+            self._classify(part)
+        self._by_depth = [
+            [part for part in parts if self._depth[part] == at] for at in range(len(stage.loops) + 1)
+        ]
+        self._values: dict[Scalar, Register] = {}
+        self._firsts: dict[Scalar, Register] = {}  # of the integers in a row
+        self._splats: dict[Scalar, Register] = {}
+        self._sums: dict[int, Register] = {}
+        self._mask: Register | None = None
+        self._live = literal(lanes, "int")
+        sizes = [
+            *map(size_of_loop, stage.loops),
+            *(part for part in parts if part.operation in ("size", "pitch")),
+        ]
+        reads = [
+            part for part in (*parts, *(store.target for store in self._stores)) if part.operation == "read"
+        ]
+        self.source = KernelText(
+            "", list(dict.fromkeys(sizes)), list(dict.fromkeys(part.detail for part in reads))
+        )
+        self._take_arguments()
+        self._enter(0)
+        self._out.line(f"ret {self._out.load(self._status, 'int')}")
+        self.source = self.source._replace(
+            text=self._out.text("define i64 @NAME(ptr %row, ptr %frame, ptr %bases)")
+        )
+
+    def _lowered(self, part: Scalar) -> Scalar:
+        if part.operation in ("sloped", "detach"):
+            return part.operands[0]
+        if part.operation == "ravel":
+            factors = zip(part.operands[2::2], part.operands[3::2], strict=True)
+            return reduce(lambda total, factor: total * factor[1] + factor[0], factors, part.operands[0])
+        if part.operation == "load":
+            steps = map(operator.mul, part.operands, self._layout.strides(part.detail))
+            steps_in_order = sorted(steps, key=lambda step: self._stage.vector in loops_in(step))
+            return Scalar("read", part.type, sum(steps_in_order, number(0, "int")), detail=part.detail)
+        return expanded(part)
+
+    def _classify(self, part: Scalar) -> None:
+        self._depth.setdefault(part, max([self._depth[operand] for operand in part.operands], default=0))
+        if moving := [operand for operand in part.operands if operand in self._in_lanes]:
+            self._in_lanes.add(part)
+            if (
+                part.operation == "add"
+                and part.type == "int"
+                and len(moving) == 1
+                and moving[0] in self._in_a_row
+            ):
+                self._in_a_row.add(part)
+
+    def _take_arguments(self) -> None:
+        out, places = self._out, count()
+        row, frame, bases = (Register(f"%{name}", "ptr") for name in ("row", "frame", "bases"))
+
+        def take(table: Register | None = None) -> Register:
+            entry = out.load(out.address(row, "int", next(places)), "int")
+            return entry if table is None else out.load(out.address(table, "int", entry), "int")
+
+        shares = [(take(), take()) for _ in self._stage.loops]
+        self._values |= {size: take(frame) for size in self.source.sizes}
+        self._bases = {
+            buffer: out.convert("inttoptr", out.binary("add", take(bases), take(frame)), "ptr")
+            for buffer in self.source.buffers
+        }
+        self._ranges: dict[Scalar, tuple[Register, Register]] = {}
+        for each, (part, parts) in zip(self._stage.loops, shares, strict=True):
+            size, unit = self._values[size_of_loop(each)], self._lanes if each in self._stage[2:] else 1
+            units = out.binary("udiv", out.binary("add", size, unit - 1), unit)
+            ends = [
+                out.binary("udiv", out.binary("mul", units, at), parts)
+                for at in (part, out.binary("add", part, 1))
+            ]
+            start, end = (out.lesser(out.binary("mul", end, unit), size) for end in ends)
+            self._ranges[each] = start, end
+        self._status = out.variable(literal(0, "int"))
+        out.store(self._status, literal(0, "int"))
+
+    def _enter(self, depth: int) -> None:
+        """All that happens inside that many loops."""
+        out, loops = self._out, self._stage.loops
+        if self._stage.across is not None:
+            return self._transpose([each for each in loops if each not in self._stage[2:]])
+        for part in self._by_depth[depth]:
+            self._compute(part)
+        finished = [at for at, store in enumerate(self._stores) if self._depth_of(store) == depth]
+        if depth == len(loops):
+            for at, store in enumerate(self._stores):
+                self._gather_up(at, store) if at not in finished else self._put(
+                    store, self._contribution(store)
+                )
+            return None
+        for at in finished:
+            start = self._neutral(self._stores[at])
+            self._sums[at] = out.variable(start)
+            out.store(self._sums[at], start)
+        self._repeat(loops[depth], partial(self._enter, depth + 1))
+        for at in finished:
+            start = self._neutral(self._stores[at])
+            self._put(self._stores[at], out.load(self._sums[at], start.type, start.lanes))
+        return None
+
+    def _repeat(self, each: Scalar, body: Callable[[], None]) -> None:
+        out, lanes, (start, end) = self._out, self._lanes, self._ranges[each]
+
+        def run(index: Register) -> None:
+            self._values[each] = self._firsts[each] = index
+            body()
+
+        if each is not self._stage.vector:
+            with out.loop(start, end) as index:
+                return run(index)
+        rest = out.binary("and", out.binary("sub", end, start), lanes - 1)
+        whole = out.binary("sub", end, rest)
+        with out.loop(start, whole, lanes) as index:
+            run(index)
+        with out.when(out.binary("icmp ne", rest, 0)):
+            self._mask, self._live = out.first_lanes(rest, lanes), rest
+            run(whole)
+        self._mask, self._live = None, literal(lanes, "int")
+        return None
+
+    def _compute(self, part: Scalar) -> None:
+        out = self._out
+        if part in self._in_a_row:
+            if part.operation == "add":
+                a, b = (
+                    self._firsts[each] if each in self._in_a_row else self._values[each]
+                    for each in part.operands
+                )
+                self._firsts[part] = out.binary("add", a, b)
+            value = out.binary(
+                "add", out.splat(self._firsts[part], self._lanes), counting(range(self._lanes))
+            )
+        else:
+            value = (
+                self._values[part] if part.operation in ("loop", "size", "pitch") else self._evaluate(part)
+            )
+        self._values[part] = value
+        self._splats[part] = out.splat(value, self._lanes)  # LLVM drops those that are not used
+
+    def _evaluate(self, part: Scalar) -> Register:
+        out, operation = self._out, part.operation
+        operand_of = (self._splats if part in self._in_lanes else self._values).__getitem__
+        if operation == "number":
+            return literal(part.detail, part.type)
+        if operation == "read":
+            lanes = self._lanes * (part in self._in_lanes)
+            return out.cast(
+                out.load(self._address(part), self._layout.storage(part.detail), lanes, self._mask), part.type
+            )
+        first, *rest = map(operand_of, part.operands)
+        if operation == "add" and part.type != "int":
+            for product, other in (part.operands, part.operands[::-1]):
+                if product.operation == "mul":
+                    operands = map(operand_of, (*product.operands, other))
+                    return out.intrinsic(f"fmuladd.{first.suffix}", first, *operands)
+        match operation:
+            case "cast":
+                return out.cast(first, part.type)
+            case "where":
+                return out.select(first, *rest)
+            case "neg":
+                return out.new(f"fneg {first}", first.type, first.lanes)
+            case "not":
+                return out.binary("xor", first, 1)
+            case "sqrt":
+                return out.intrinsic(f"sqrt.{first.suffix}", first, first)
+            case "checked":
+                fits = out.binary("icmp ult", first, *rest)
+                self._require(fits, literal(Stop.UNFIT, "int"))
+                return out.select(fits, first, literal(0, "int", first.lanes))
+            case "two_to" | "exponent":
+                return self._on_bits(operation, first)
+        table = {"bool": _BOOL, "int": _INTEGER}.get(first.type, _FLOAT)
+        return out.binary(table[operation], first, *rest)
+
+    def _on_bits(self, operation: str, value: Register) -> Register:
+        out, form = self._out, FORMATS[value.type]
+        integer = "i32" if value.type == "f32" else "int"
+        bits = out.convert("bitcast", value, integer)
+        if operation == "two_to":
+            power = out.binary("shl", out.binary("add", bits, form.bias), form.fraction_bits)
+            return out.convert("bitcast", power, value.type)
+        root_of_half = int((form.bias - 2 + 2**0.5) * 2**form.fraction_bits)
+        return out.cast(
+            out.binary("ashr", out.binary("sub", bits, root_of_half), form.fraction_bits), value.type
+        )
+
+    def _address(self, access: Scalar) -> Register:
+        (place,) = access.operands
+        at = self._firsts[place] if place in self._in_a_row else self._values[place]
+        return self._out.address(self._bases[access.detail], self._layout.storage(access.detail), at)
+
+    def _depth_of(self, store: Store) -> int:
+        """Inside so many loops its place stands still."""
+        is_sum = store.how in _ACROSS_LANES
+        return self._depth[store.target.operands[0]] if is_sum else len(self._stage.loops)
+
+    def _neutral(self, store: Store) -> Register:
+        lanes = self._lanes if self._stage.vector else 0
+        return literal(NEUTRAL[store.how], self._layout.storage(store.target.detail), lanes)
+
+    def _contribution(self, store: Store) -> Register:
+        value = (self._splats if self._stage.vector else self._values)[store.value]
+        if store.how == "require":
+            return value
+        value = self._out.cast(value, self._layout.storage(store.target.detail))
+        is_spare = (
+            self._mask is not None and store.how != "set" and store.target.operands[0] not in self._in_lanes
+        )
+        return self._out.select(self._mask, value, self._neutral(store)) if self._mask and is_spare else value
+
+    def _gather_up(self, at: int, store: Store) -> None:
+        value = self._contribution(store)
+        total = self._out.load(self._sums[at], value.type, value.lanes)
+        self._out.store(self._sums[at], self._combine(store.how, total, value))
+
+    def _combine(self, how: str, old: Register, new: Register) -> Register:
+        if how in ("add", "mul"):
+            return self._out.binary(_FLOAT[how], old, new)
+        return self._out.select(
+            self._out.binary("fcmp ogt" if how == "max" else "fcmp olt", old, new), old, new
+        )
+
+    def _put(self, store: Store, value: Register) -> None:
+        out, how = self._out, store.how
+
+        def update(address: Register, new: Register) -> None:
+            old = new if how == "set" else out.load(address, new.type, new.lanes, self._mask)
+            out.store(address, new if how == "set" else self._combine(how, old, new), self._mask)
+
+        if how == "require":
+            return self._require(value, literal(store.target.detail, "int"))
+        (place,) = store.target.operands
+        if how == "least":
+            return self._keep_least(store, value)
+        if place in self._in_a_row or not value.lanes:
+            return update(self._address(store.target), value)
+        if place not in self._in_lanes:
+            start = [literal(NEUTRAL[how], value.type)] * (how in ("add", "mul"))
+            name = f"vector.reduce.{_ACROSS_LANES[how]}.{value.suffix}"
+            total = out.intrinsic(
+                name, value._replace(lanes=0), *start, value, flags="reassoc" if start else "nnan"
+            )
+            return update(self._address(store.target), total)
+        with self._each_lane(self._values[place], value) as (at, new):  # two may have one place
+            return update(out.address(self._bases[store.target.detail], value.type, at), new)
+
+    @contextmanager
+    def _each_lane(self, *vectors: Register) -> Iterator[list[Register]]:
+        out = self._out
+        spills = [out.variable(vector) for vector in vectors]
+        for spill, vector in zip(spills, vectors, strict=True):
+            out.store(spill, vector)
+        with out.loop(literal(0, "int"), self._live) as lane:
+            pairs = zip(spills, vectors, strict=True)
+            yield [out.load(out.address(spill, vector.type, lane), vector.type) for spill, vector in pairs]
+
+    def _require(self, holds: Register, stop: Register) -> None:
+        out = self._out
+        fails = out.binary("xor", holds, 1)
+        if fails.lanes:
+            fails = fails if self._mask is None else out.binary("and", fails, self._mask)
+            fails = out.intrinsic(f"vector.reduce.or.{fails.suffix}", fails._replace(lanes=0), fails)
+        with out.when(fails):
+            out.store(self._status, out.binary("or", out.load(self._status, "int"), stop))
+
+    def _keep_least(self, store: Store, value: Register) -> None:
+        raise NotImplementedError
+
+    def _transpose(self, outer: Sequence[Scalar]) -> None:
+        """Square blocks go through registers, whose lanes are interleaved until rows have become columns."""
+        if outer:
+            return self._repeat(outer[0], partial(self._transpose, outer[1:]))
+        out, lanes, ((target, source, how),) = self._out, self._lanes, self._stores
+        down, along = cast(Scalar, self._stage.vector), cast(Scalar, self._stage.across)
+        stored, loaded = (self._layout.storage(access.detail) for access in (target, source))
+        block, self._in_lanes, self._in_a_row = out.variable(literal(0, stored, lanes), lanes), set(), set()
+
+        @contextmanager
+        def rows(access: Scalar, of: Scalar, other: Scalar) -> Iterator[tuple[Register, Register, Register]]:
+            mask = out.first_lanes(counts[other], lanes)
+            with out.loop(literal(0, "int"), counts[of]) as row:
+                self._values |= {of: out.binary("add", corner[of], row), other: corner[other]}
+                for part in parts_of(access.operands):
+                    self._compute(part)
+                yield self._address(access), out.address(block, stored, out.binary("mul", row, lanes)), mask
+
+        with out.loop(*self._ranges[down], lanes) as top, out.loop(*self._ranges[along], lanes) as left:
+            corner = {down: top, along: left}
+            counts = {
+                each: out.lesser(out.binary("sub", self._ranges[each][1], at), lanes)
+                for each, at in corner.items()
+            }
+            with rows(source, down, along) as (address, row, mask):
+                out.store(row, out.cast(out.load(address, loaded, lanes, mask), stored))
+            places = [out.address(block, stored, at * lanes) for at in range(lanes)]
+            vectors, half = [out.load(place, stored, lanes) for place in places], lanes // 2
+            for _ in range(half.bit_length()):
+                vectors = [
+                    out.shuffle(a, b, [start + at // 2 + at % 2 * lanes for at in range(lanes)])
+                    for a, b in zip(vectors[:half], vectors[half:], strict=True)
+                    for start in (0, half)
+                ]
+            for place, vector in zip(places, vectors, strict=True):
+                out.store(place, vector)
+            with rows(target, along, down) as (address, row, mask):
+                new = out.load(row, stored, lanes)
+                out.store(
+                    address,
+                    new if how == "set" else self._combine(how, out.load(address, stored, lanes, mask), new),
+                    mask,
+                )
+        return None

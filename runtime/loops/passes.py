@@ -1,0 +1,70 @@
+"""Building the stages of an aggregation: passes over its instances, and steps for each of its groups."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+from ..truth.scalars import Operand, Scalar, number, with_slopes
+from .stages import Buffer, Stage, Store, replaced, size_of_loop
+
+
+def store_all(stages: list[Stage], loops: Sequence[Scalar], value: Scalar, is_tensor: bool = False) -> Buffer:
+    buffer = Buffer(value.type, tuple(map(size_of_loop, loops)), is_tensor)
+    stages.append(Stage(tuple(loops), (Store(buffer[loops], value),)))
+    return buffer
+
+
+class Passes:
+    """Every result is a load at the place of an instance's group."""
+
+    def __init__(
+        self,
+        stages: list[Stage],
+        loops: Iterable[Scalar],
+        groups: Sequence[Scalar],
+        places: Sequence[Scalar] = (),
+    ) -> None:
+        """`groups` are loops over the groups, and `places` an instance's indexes along them, if those differ."""
+        self._stages, self._loops, self._groups, self._places = stages, tuple(loops), groups, places or groups
+        self._known: dict[Hashable, Scalar] = {}
+        self._own: dict[Buffer, int] = {}  # and the stage that fills each
+        self._last: dict[bool, int] = {}  # the latest pass, and the latest step
+
+    def fold(self, how: Any, term: Scalar) -> Scalar:
+        return self._add(how, term, self._loops, self._places)
+
+    def kept(self, value: Scalar) -> Scalar:
+        return self._add("set", value, tuple(self._groups), self._groups)
+
+    def opaque_fold(self, how: Any, term: Scalar) -> Scalar:
+        return self.fold(how, term.apply("detach"))
+
+    def opaque_kept(self, value: Scalar) -> Scalar:
+        return self.kept(value.apply("detach"))
+
+    def conclude(self, result: Scalar, slopes: Sequence[tuple[Scalar, Operand]]) -> Buffer:
+        buffer = store_all(self._stages, self._groups, self._by_group(result.apply("detach")))
+        stated = with_slopes(number(0, buffer.type), *slopes)
+        self._stages.append(Stage(self._loops, (Store(buffer[self._places], stated, "slopes"),)))
+        return buffer
+
+    def _by_group(self, value: Scalar) -> Scalar:
+        return replaced(
+            [value],
+            lambda part: (
+                part.detail[self._groups] if part.operation == "load" and part.detail in self._own else part
+            ),
+        )[0]
+
+    def _add(self, how: Any, value: Scalar, loops: tuple[Scalar, ...], places: Sequence[Scalar]) -> Scalar:
+        if (how, value) not in self._known:
+            is_pass, stages = how != "set", self._stages
+            buffer = Buffer(value.type, tuple(map(size_of_loop, self._groups)))
+            store = Store(buffer[places], value if is_pass else self._by_group(value), how)
+            read = [self._own.get(load.detail, -1) for load in Stage(loops, (store,)).loads()]
+            if (at := self._last.get(is_pass, -1)) > max(read, default=-1):
+                stages[at] = stages[at]._replace(stores=(*stages[at].stores, store))
+            else:
+                at = self._last[is_pass] = len(stages)
+                stages.append(Stage(loops, (store,)))
+            self._own[buffer], self._known[how, value] = at, buffer[self._places]
+        return self._known[how, value]
