@@ -1,5 +1,6 @@
 """Quantifiers over every combination of several variables."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,12 +13,15 @@ from benchmarks.workload import (
     BATCHED,
     BY_HAND,
     FOL,
+    LTNTORCH,
     WRITTEN,
     Contest,
     Ltn,
+    Plain,
     Workload,
     atom,
     logits,
+    plain_rms,
     rms,
     variables,
 )
@@ -47,8 +51,17 @@ def _transitivity(logic: str, n: int) -> Contest:
         total: Tensor = _SquaredErrors.apply(z.sigmoid(), logic)
         return (total / n**3).sqrt()
 
+    def plain() -> Tensor:
+        r = z.sigmoid()
+        xy, xz = r[:, :, None], r[:, None]
+        if logic == "product":
+            return plain_rms(xy * r * (1 - xz))
+        if logic == "lukasiewicz":
+            return plain_rms((xy + r - 1 - xz).relu())
+        return plain_rms(torch.minimum(torch.minimum(xy, r), 1 - xz))
+
     steps = {FOL: lambda: theory(R=fol.logits(z)).loss, WRITTEN: written, BATCHED: batched, BY_HAND: by_hand}
-    return Contest([z], steps, ("transitivity", {"z": z}) if logic == "product" else None)
+    return Contest([z], steps, [Plain(plain)], (f"transitivity-{logic}", {"z": z}))
 
 
 class _SquaredErrors(torch.autograd.Function):
@@ -94,53 +107,71 @@ def _nested(n: int = 150) -> Contest:
         path = paths.sigmoid()
         return rms(path * (1 - (steps.sigmoid().square() @ path.square() / n).sqrt()))
 
+    def plain() -> Tensor:
+        path = paths.sigmoid()
+        return plain_rms(path * (1 - (steps.sigmoid()[:, :, None] * path).square().mean(1).sqrt()))
+
     def ours() -> Tensor:
         return theory(Path=fol.logits(paths), Step=fol.logits(steps)).loss
 
-    return Contest([paths, steps], {FOL: ours, BATCHED: batched, BY_HAND: by_hand})
+    return Contest([paths, steps], {FOL: ours, BATCHED: batched, BY_HAND: by_hand}, [Plain(plain)])
 
 
 def _antisymmetry(n: int = 400) -> Contest:
     theory, z, peer = fol.compile("forall x, y where x != y: R(x, y) -> ~R(y, x)"), logits(n, n), Ltn()
-    over, off_diagonal = variables(n, "x", "y"), 1 - torch.eye(n)
+    off_diagonal = 1 - torch.eye(n)
+    distinct = off_diagonal.bool()
 
     def batched() -> Tensor:
-        body = peer.implies(atom(z.sigmoid(), "x", "y"), atom((-z).sigmoid(), "y", "x"))
-        return peer.loss(peer.forall(over, body, cond_vars=over, cond_fn=lambda x, y: x.value != y.value))
-
-    def by_hand() -> Tensor:
         r = z.sigmoid()
-        return rms(r * r.t() * off_diagonal) * (n / (n - 1)) ** 0.5
+        body = peer.implies(atom(r, "x", "y"), atom(1 - r.t(), "x", "y"))
+        # LTNtorch's quantifier would build the mask anew, so its aggregator gets a kept one.
+        return peer.loss(atom(peer.mean(body.value, dim=(0, 1), mask=distinct)))
 
-    return Contest([z], {FOL: lambda: theory(R=fol.logits(z)).loss, BATCHED: batched, BY_HAND: by_hand})
+    def loss(mean: Callable[[Tensor], Tensor]) -> Tensor:
+        r = z.sigmoid()
+        return mean(r * r.t() * off_diagonal) * (n / (n - 1)) ** 0.5
+
+    steps = {FOL: lambda: theory(R=fol.logits(z)).loss, BATCHED: batched, BY_HAND: partial(loss, rms)}
+    return Contest([z], steps, [Plain(lambda: loss(plain_rms))])
 
 
 def _clusters(n: int = 300) -> Contest:
     theory = fol.compile("family In(_) = 8\nforall x, y in Thing, c in In: (x ~= y) & In(x, c) -> In(y, c)")
     points, z, peer = torch.randn(n, 2), logits(n, 8), Ltn()
-    x, y, c = ltn.Variable("x", points), ltn.Variable("y", points), *variables(8, "c")
-    close = ltn.Predicate(func=lambda a, b: (-torch.linalg.vector_norm(a - b, dim=1)).exp())
+    x, y, c = *variables(n, "x", "y"), *variables(8, "c")
+
+    def distances() -> Tensor:
+        return torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist")
 
     def batched() -> Tensor:
-        member = z.softmax(1)
-        body = peer.implies(peer.both(close(x, y), atom(member, "x", "c")), atom(member, "y", "c"))
+        member, close = z.softmax(1), atom((-distances()).exp(), "x", "y")
+        body = peer.implies(peer.both(close, atom(member, "x", "c")), atom(member, "y", "c"))
         return peer.loss(peer.forall([x, y, c], body))
 
     def by_hand() -> Tensor:
         member = z.softmax(1)
-        near = (-2 * torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist")).exp()
+        near = (-2 * distances()).exp()
         return (((near @ member.square()) * (1 - member).square()).sum() / (8 * n * n)).sqrt()
+
+    def plain() -> Tensor:
+        member = z.softmax(1).t().contiguous()
+        close = (-sum((axis[:, None] - axis).square() for axis in points.unbind(1)).sqrt()).exp()
+        return plain_rms(close * member[:, :, None] * (1 - member[:, None]))
 
     def ours() -> Tensor:
         return theory(Thing=points, In=fol.logits(z, softmax=True)).loss
 
-    return Contest([z], {FOL: ours, BATCHED: batched, BY_HAND: by_hand})
+    return Contest([z], {FOL: ours, BATCHED: batched, BY_HAND: by_hand}, [Plain(plain)])
 
 
 WORKLOADS = [
-    Workload("transitivity", "transitivity, n = 200, product", partial(_transitivity, "product", 200), 100),
+    Workload("transitivity", "transitivity, n = 200, product", partial(_transitivity, "product", 200)),
     Workload(
-        "transitivity-lukasiewicz", "the same, Łukasiewicz", partial(_transitivity, "lukasiewicz", 200), 15
+        "transitivity-lukasiewicz",
+        "the same, Łukasiewicz",
+        partial(_transitivity, "lukasiewicz", 200),
+        gains={LTNTORCH: 100},
     ),
     Workload("godel", "transitivity, n = 120, Gödel", partial(_transitivity, "godel", 120)),
     Workload("nested", "`exists` inside `forall`, n = 150", _nested),

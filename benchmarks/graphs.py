@@ -1,11 +1,13 @@
 """Guards that pick few pairs out of many."""
 
+from collections.abc import Sequence
+from functools import partial
+
 import ltn
 import torch
 from torch import Tensor
 
 import fol
-from benchmarks.rule_sets import CLASSES, RELATIONS
 from benchmarks.workload import (
     BATCHED,
     BY_HAND,
@@ -13,11 +15,14 @@ from benchmarks.workload import (
     WRITTEN,
     Contest,
     Ltn,
+    Plain,
     Workload,
     atom,
     family,
+    fed,
     logits,
     names,
+    plain_rms,
     rms,
     variables,
 )
@@ -29,32 +34,46 @@ def random_edges(nodes: int, count: int) -> Tensor:
     return torch.stack([codes // nodes, codes % nodes])
 
 
-def _edges(nodes: int = 3000, count: int = 10_000) -> Contest:
+def _edges(counts: Sequence[int], nodes: int = 3000) -> Contest:
     text = family("Topic", "_", names("T", 6)) + "for T in Topic: forall x, y where Cites(x, y): T(x) -> T(y)"
-    theory, edges, z, peer = fol.compile(text), random_edges(nodes, count), logits(nodes, 6), Ltn()
-    adjacent = torch.zeros(nodes, nodes, dtype=torch.bool).index_put_(tuple(edges), torch.tensor(True))
-    over, (e,) = variables(nodes, "x", "y"), variables(count, "e")
+    graphs = [(random_edges(nodes, count),) for count in counts]
+    theory, z, peer = fol.compile(text), logits(nodes, 6), Ltn()
+    over, (e,) = variables(nodes, "x", "y"), variables(1, "e")
 
-    def written() -> Tensor:
+    def written(adjacent: Tensor) -> Tensor:
         def cites(x: Tensor, y: Tensor) -> Tensor:
             return adjacent[x.value[:, 0], y.value[:, 0]]  # type: ignore[attr-defined]
 
         bodies = (peer.implies(atom(topic, "x"), atom(topic, "y")) for topic in z.sigmoid().unbind(1))
         return peer.loss(*[peer.forall(over, body, cond_vars=over, cond_fn=cites) for body in bodies])
 
-    def batched() -> Tensor:
+    def batched(edges: Tensor) -> Tensor:
         topics = z.sigmoid().t().contiguous()
         source, target = (atom(topics.index_select(1, end), "k", "e") for end in edges)
         return peer.loss(peer.forall(e, peer.implies(source, target)))
 
-    def by_hand() -> Tensor:
+    def by_hand(edges: Tensor) -> Tensor:
         topics = z.t().contiguous()
         return rms(topics.sigmoid().index_select(1, edges[0]) * (-topics).sigmoid().index_select(1, edges[1]))
 
-    def ours() -> Tensor:
+    def by_node(edges: Tensor) -> Tensor:
+        topics = z.sigmoid()
+        return plain_rms(topics[edges[0]] * (1 - topics[edges[1]]))
+
+    def by_topic(edges: Tensor) -> Tensor:
+        topics = z.sigmoid().t().contiguous()
+        return plain_rms(
+            topics.gather(1, edges[0].expand(6, -1)) * (1 - topics.gather(1, edges[1].expand(6, -1)))
+        )
+
+    def ours(edges: Tensor) -> Tensor:
         return theory(Topic=fol.logits(z), Cites=edges).loss
 
-    return Contest([z], {FOL: ours, WRITTEN: written, BATCHED: batched, BY_HAND: by_hand})
+    steps = {FOL: fed(ours, graphs), BATCHED: fed(batched, graphs), BY_HAND: fed(by_hand, graphs)}
+    if len(graphs) == 1:  # it takes seconds, whichever the graph
+        empty = torch.zeros(nodes, nodes, dtype=torch.bool)
+        steps[WRITTEN] = partial(written, empty.index_put_(tuple(graphs[0][0]), torch.tensor(True)))
+    return Contest([z], steps, [Plain(by_node, graphs), Plain(by_topic, graphs)])
 
 
 def _same_image(n: int = 1000) -> Contest:
@@ -62,6 +81,8 @@ def _same_image(n: int = 1000) -> Contest:
     images, features, weights, peer = torch.randint(100, (n,)), torch.randn(n, 16), logits(16), Ltn()
     over = [ltn.Variable(name, images) for name in "xy"]
     (pair,) = variables(1, "pair")
+    # The images do not change, and fol keeps its list of pairs too.
+    ends = (images[:, None] == images).nonzero().t().contiguous().unbind()
 
     def written() -> Tensor:
         indoor = (features @ weights).sigmoid()
@@ -70,7 +91,6 @@ def _same_image(n: int = 1000) -> Contest:
 
     def batched() -> Tensor:
         indoor = (features @ weights).sigmoid()
-        ends = (images[:, None] == images).nonzero().unbind(1)
         return peer.loss(
             peer.forall(pair, peer.implies(*(atom(indoor.index_select(0, end), "pair") for end in ends)))
         )
@@ -78,48 +98,28 @@ def _same_image(n: int = 1000) -> Contest:
     def by_hand() -> Tensor:
         z = features @ weights
         true, false = (z.new_zeros(100).index_add(0, images, side.sigmoid().square()) for side in (z, -z))
-        return (true @ false / images.bincount().square().sum()).sqrt()
+        return (true @ false / len(ends[0])).sqrt()
+
+    def plain() -> Tensor:
+        indoor = (features @ weights).sigmoid()
+        return plain_rms(indoor[ends[0]] * (1 - indoor[ends[1]]))
 
     def ours() -> Tensor:
         return theory(
             Thing={"image": images, "features": features}, Indoor=fol.logits(lambda x: x @ weights)
         ).loss
 
-    return Contest([weights], {FOL: ours, WRITTEN: written, BATCHED: batched, BY_HAND: by_hand})
-
-
-def _enhancer(objects: int = 512, count: int = 2048) -> Contest:
-    chosen = torch.randperm(70 * 200)[:500]
-    r, end, c = chosen // 200, chosen // 100 % 2, chosen % 100
-    text = "relation Pair(Region, Region)\n" + family("C", "Region", CLASSES)
-    text += family("R", "Region, Region", RELATIONS).replace(" =", " on Pair =")
-    for i, side, j in zip(r.tolist(), end.tolist(), c.tolist(), strict=True):
-        text += f"forall x, y where Pair(x, y): r{i}(x, y) -> ~C{j}({'xy'[side]})\n"
-    enhancer, pairs, zc, zr = (
-        fol.Enhancer(text),
-        random_edges(objects, count),
-        logits(objects, 100),
-        logits(count, 70),
+    return Contest(
+        [weights], {FOL: ours, WRITTEN: written, BATCHED: batched, BY_HAND: by_hand}, [Plain(plain)]
     )
-
-    def ours() -> Tensor:
-        tables = enhancer(C=zc, R=zr, Pair=pairs)
-        return tables["C"].square().mean() + tables["R"].square().mean()
-
-    def by_hand() -> Tensor:
-        classes, relations, weights = zc.t().contiguous(), zr.t().contiguous(), enhancer.learned[:, None]
-        ends, column = classes.index_select(1, pairs.view(-1)).view(200, count), 2 * c + end
-        of_class = (relations.index_select(0, r) - ends.index_select(0, column)).sigmoid() * weights
-        at_ends = torch.zeros_like(ends).index_add(0, column, of_class).view(100, -1)
-        classes = classes.index_add(1, pairs.view(-1), -at_ends)
-        return classes.square().mean() + relations.index_add(0, r, of_class - weights).square().mean()
-
-    arrays = {"zc": zc, "zr": zr, "pairs": pairs, "r": r, "end": end, "c": c}
-    return Contest([zc, zr, enhancer.learned], {FOL: ours, BY_HAND: by_hand}, ("enhancer", arrays))
 
 
 WORKLOADS = [
-    Workload("edges", "`T(x) -> T(y)` for 6 classes, 10,000 edges among 3,000 nodes", _edges),
+    Workload(
+        "edges", "`T(x) -> T(y)` for 6 classes, 10,000 edges among 3,000 nodes", partial(_edges, [10_000])
+    ),
+    Workload(
+        "new-graphs", "the same, with a new graph on every call", partial(_edges, range(9_680, 10_320, 10))
+    ),
     Workload("same-image", "`where x.image = y.image`, 1,000 boxes in 100 images", _same_image),
-    Workload("enhancer", "Enhancer: 500 clauses, 2,048 pairs of 512 objects", _enhancer, 20),
 ]

@@ -1,26 +1,21 @@
 """Timing contestants in turns, and measuring memory in fresh processes."""
 
 import resource
-import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from math import ceil
 from multiprocessing import get_context
 from pathlib import Path
 from random import Random
 from statistics import median
-from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-import numpy
 import torch
-from torch import Tensor
 
-from benchmarks.workload import FOL, Contest, Step
+from benchmarks.workload import FOL, Contest, Step, contestant_of
 
-ROUNDS, TURN_SECONDS, SLOW_SECONDS = 15, 0.06, 1.0
+ROUNDS, TURN_SECONDS, SLOW_SECONDS, CONTESTANT_SECONDS = 11, 0.025, 1.0, 0.8
 
 # From a number of steps to the seconds that they take.
 Timer = Callable[[int], float]
@@ -33,7 +28,9 @@ def timer_of(step: Step, contest: Contest) -> Timer:
         for _ in range(count):
             for parameter in contest.parameters:
                 parameter.grad = None
-            step().backward()
+            loss = step()
+            if contest.parameters:
+                loss.backward()
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         return time.perf_counter() - start
@@ -41,18 +38,33 @@ def timer_of(step: Step, contest: Contest) -> Timer:
     return timer
 
 
-def in_turns(timers: Mapping[str, Timer]) -> dict[str, float]:
+def in_turns(
+    timers: Mapping[str, Timer], rounds: int = ROUNDS, contestant_seconds: float = CONTESTANT_SECONDS
+) -> dict[str, float]:
     """The median seconds of one step. Turns spread any drift of the machine over all contestants."""
     once = {name: timer(1) for name, timer in timers.items()}
-    samples = {name: [seconds] for name, seconds in once.items() if seconds > SLOW_SECONDS}
-    counts = {name: ceil(TURN_SECONDS / (timers[name](3) / 3)) for name in timers if name not in samples}
+    samples = {name: [seconds] if seconds > SLOW_SECONDS else [] for name, seconds in once.items()}
+    counts, turns = {}, {}
+    for name in (name for name in timers if not samples[name]):
+        seconds = once[name] if once[name] > 4 * TURN_SECONDS else timers[name](3) / 3
+        counts[name] = ceil(TURN_SECONDS / seconds)
+        # A slow contestant sits out some rounds.
+        share = min(rounds, max(3, int(contestant_seconds / seconds)))
+        turns[name] = {at * rounds // share for at in range(share)}
     order = Random(0)
-    for _ in range(ROUNDS):
+    for turn in range(rounds):
         # Whoever follows a contestant that fills the caches starts slowly, so the order varies.
         for name, count in order.sample(list(counts.items()), len(counts)):
-            timers[name](count)
-            samples.setdefault(name, []).append(timers[name](count) / count)
+            if turn in turns[name]:
+                if len(turns[name]) == rounds:
+                    timers[name](count)
+                samples[name].append(timers[name](count) / count)
     return {name: median(samples[name]) for name in timers}
+
+
+def fastest_forms(seconds: Mapping[str, float]) -> dict[str, float]:
+    slowest_first = sorted(seconds, key=seconds.__getitem__, reverse=True)
+    return {contestant_of(name): seconds[name] for name in slowest_first}
 
 
 def check_agreement(contest: Contest) -> float:
@@ -60,11 +72,14 @@ def check_agreement(contest: Contest) -> float:
     outcomes = {}
     for name, step in contest.steps.items():
         loss = step()
-        slopes = torch.cat(
-            [slope.reshape(-1) for slope in torch.autograd.grad(loss, list(contest.parameters))]
+        slopes = torch.autograd.grad(loss, list(contest.parameters)) if contest.parameters else ()
+        outcomes[name] = (
+            loss.item(),
+            torch.cat([loss.new_zeros(0), *(slope.reshape(-1) for slope in slopes)]),
         )
-        outcomes[name] = (loss.item(), slopes)
     loss_value, slopes = outcomes[FOL]
+    if contest.parameters and not slopes.any():
+        raise SystemExit("fol's gradients are all 0, so there is nothing to compare")
     for name, (other_loss, other_slopes) in outcomes.items():
         check_loss(name, other_loss, loss_value)
         if not (other_slopes - slopes).norm() <= 1e-3 * slopes.norm():
@@ -75,30 +90,6 @@ def check_agreement(contest: Contest) -> float:
 def check_loss(name: str, loss: float, expected: float) -> None:
     if not abs(loss - expected) <= 1e-3 * abs(expected):
         raise SystemExit(f"{name} gives the loss {loss}, and fol {expected}")
-
-
-@contextmanager
-def foreign_peer(
-    python: str, function: str, arrays: Mapping[str, Tensor]
-) -> Iterator[tuple[float, float, Timer]]:
-    """A TensorFlow peer's loss, the seconds of its first call, and its timer."""
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "arrays.npz")
-        numpy.savez(
-            path, allow_pickle=False, **{name: array.detach().cpu().numpy() for name, array in arrays.items()}
-        )
-        command = [python, "-P", str(Path(__file__).with_name("tensorflow_peers.py")), function, str(path)]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-            answers = iter(process.stdout or ())
-
-            def timer(count: int) -> float:
-                print(count, file=process.stdin, flush=True)
-                return float(next(answers))
-
-            if not (answer := next(answers, "")):
-                raise SystemExit(f"the TensorFlow peer `{function}` failed; its error is above")
-            loss, first_call = map(float, answer.split())
-            yield loss, first_call, timer
 
 
 def in_fresh_process(function: Callable[..., T], *arguments: Any) -> T:

@@ -1,7 +1,7 @@
 """Many rules over one batch of rows."""
 
-import random
-from functools import partial, reduce
+from functools import partial
+from itertools import combinations
 from typing import Any
 
 import ltn
@@ -13,9 +13,12 @@ from benchmarks.workload import (
     BATCHED,
     BY_HAND,
     FOL,
+    FORWARD,
+    LTNTORCH,
     WRITTEN,
     Contest,
     Ltn,
+    Plain,
     Workload,
     atom,
     family,
@@ -74,10 +77,30 @@ def _rules(logic: str, rows: int = 2048, **options: Any) -> Contest:
         inverse_sums: Tensor = _InverseSums.apply(a, b, r, c)
         return 1 - 1 / (inverse_sums / rows).mean()
 
+    stated = torch.zeros(70, 100).index_put_((r, c), torch.tensor(1 / len(r)))
+
+    def penalties(a: Tensor, b: Tensor) -> Tensor:
+        """For each rule, what `sat` averages."""
+        return (1 / (2 - a - b).clamp(max=1) if options else (a * b).square()).mean(-1)
+
+    def loss_of(penalty: Tensor) -> Tensor:
+        return 1 - 1 / penalty if options else penalty.sqrt()
+
+    def gathered() -> Tensor:
+        a, b = zr.sigmoid().t().contiguous(), zc.sigmoid().t().contiguous()
+        return loss_of(penalties(a[r], b[c]).mean())
+
+    def masked() -> Tensor:
+        a, b = zr.sigmoid().t().contiguous(), zc.sigmoid().t().contiguous()
+        return loss_of((penalties(a[:, None], b) * stated).sum())
+
     steps = {FOL: lambda: theory(R=fol.logits(zr), C=fol.logits(zc)).loss, WRITTEN: written, BATCHED: batched}
-    if options:
-        return Contest([zr, zc], {**steps, BY_HAND: tiled})
-    return Contest([zr, zc], {**steps, BY_HAND: contracted}, ("rules", {"zr": zr, "zc": zc, "r": r, "c": c}))
+    return Contest(
+        [zr, zc],
+        {**steps, BY_HAND: tiled if options else contracted},
+        [Plain(gathered), Plain(masked)],
+        (f"rules-{logic}", {"zr": zr, "zc": zc, "r": r, "c": c}),
+    )
 
 
 class _InverseSums(torch.autograd.Function):
@@ -106,56 +129,6 @@ class _InverseSums(torch.autograd.Function):
             of_a.index_add_(0, i, slope)
             of_b.index_add_(0, j, slope)
         return of_a, of_b, None, None
-
-
-def _mixed_clauses(rows: int = 512) -> Contest:
-    members, generator = names("P", 60), random.Random(0)
-    clauses = [
-        [(at, generator.random() < 0.5) for at in generator.sample(range(60), generator.randint(2, 5))]
-        for _ in range(600)
-    ]
-    text = "".join(
-        "forall x: " + " | ".join(f"{'~' * negated}P{at}(x)" for at, negated in clause) + "\n"
-        for clause in clauses
-    )
-    theory, z, peer = fol.compile(family("P", "_", members) + text), logits(rows, 60), Ltn()
-    (x,) = variables(rows, "x")
-    by_length = [
-        torch.tensor(
-            [[at + 60 * negated for at, negated in clause] for clause in clauses if len(clause) == length]
-        )
-        .t()
-        .contiguous()
-        for length in range(2, 6)
-    ]
-
-    def written() -> Tensor:
-        truths = z.sigmoid().unbind(1)
-        literals = [
-            [
-                peer.negate(atom(truths[at], "x")) if negated else atom(truths[at], "x")
-                for at, negated in clause
-            ]
-            for clause in clauses
-        ]
-        return peer.loss(*[peer.forall(x, reduce(peer.either, clause)) for clause in literals])
-
-    def batched() -> Tensor:
-        truths = torch.cat([z.t(), -z.t()]).sigmoid()
-        bodies = [
-            reduce(peer.either, [atom(truths.index_select(0, at), "k", "x") for at in index])
-            for index in by_length
-        ]
-        return peer.loss(*[peer.forall(x, body) for body in bodies])
-
-    def by_hand() -> Tensor:
-        squares = torch.cat([-z.t(), z.t()]).sigmoid().square()
-        sums = [reduce(torch.mul, [squares.index_select(0, at) for at in index]).sum() for index in by_length]
-        return (torch.stack(sums).sum() / (rows * len(clauses))).sqrt()
-
-    return Contest(
-        [z], {FOL: lambda: theory(P=fol.logits(z)).loss, WRITTEN: written, BATCHED: batched, BY_HAND: by_hand}
-    )
 
 
 def _log_space(rows: int = 1024) -> Contest:
@@ -192,9 +165,14 @@ def _log_space(rows: int = 1024) -> Contest:
             child - z.t().index_select(0, children), child + true.index_select(0, parents)
         ).mean()
 
+    def plain() -> Tensor:
+        truths = z.sigmoid().t().contiguous()
+        return -(1 - truths[children] * (1 - truths[parents])).log().mean()
+
     return Contest(
         [z],
         {FOL: lambda: -theory(C=fol.logits(z)).log_sat, WRITTEN: written, BATCHED: batched, BY_HAND: by_hand},
+        [Plain(plain)],
     )
 
 
@@ -205,14 +183,44 @@ class _GeometricMean(ltn.fuzzy_ops.AggregationOperator):  # type: ignore[misc]
         return xs.log().mean(dim).exp()
 
 
+def _violations(rows: int = 4096, labels: int = 41, k: int = 5) -> Contest:
+    """Each contestant gives the sum of the truths of each rule's `k` least true instances."""
+    pairs = list(combinations(range(labels), 2))
+    text = "".join(f"forall x: P{i}(x) -> ~P{j}(x)\n" for i, j in pairs)
+    theory, z = fol.compile(family("P", "_", names("P", labels)) + text), torch.randn(rows, labels)
+    first, second = torch.tensor(pairs).t().contiguous()
+
+    def ours() -> Tensor:
+        found = theory.violations(P=fol.logits(z), k=k)
+        return torch.tensor(sum(instance.truth for instances in found.values() for instance in instances))
+
+    def by_hand() -> Tensor:
+        truths = z.t().contiguous().sigmoid()
+        errors = [(truths[at] * truths[at + 1 :]).topk(k).values for at in range(labels - 1)]
+        return (1 - torch.cat(errors)).sum()
+
+    def plain() -> Tensor:
+        truths = z.sigmoid().t().contiguous()
+        return (1 - (truths[first] * truths[second]).topk(k).values).sum()
+
+    return Contest(
+        [],
+        {FOL: ours, BY_HAND: by_hand},
+        [Plain(plain)],
+        yardsticks={FORWARD: lambda: theory(P=fol.logits(z)).loss},
+    )
+
+
 WORKLOADS = [
-    Workload("rules", "2,000 rules `r(p) -> ~C(p)`, 2,048 rows, product", partial(_rules, "product"), 50),
+    Workload("rules", "2,000 rules `r(p) -> ~C(p)`, 2,048 rows, product", partial(_rules, "product")),
     Workload(
         "rules-lukasiewicz",
         "the same, Łukasiewicz and `hmean`",
         partial(_rules, "lukasiewicz", forall="hmean", sat="hmean"),
-        10,
+        gains={LTNTORCH: 40},
     ),
-    Workload("clauses", "600 clauses of 2 to 5 literals, 512 rows", _mixed_clauses),
     Workload("log-space", "a hierarchy of 100 classes in log space, 1,024 rows", _log_space),
+    Workload(
+        "violations", "`violations`: 820 rules, 4,096 rows, no gradient", _violations, limits={FORWARD: 5}
+    ),
 ]

@@ -108,7 +108,8 @@ def _fit_overhead(steps: int = 500) -> float:
         return lambda count: sum(_seconds(action) for _ in range(count))
 
     seconds = in_turns(
-        {"plain": timer(plain), "fit": timer(lambda: fol.fit(theory, data, steps=steps, progress=False))}
+        {"plain": timer(plain), "fit": timer(lambda: fol.fit(theory, data, steps=steps, progress=False))},
+        contestant_seconds=5,
     )
     return seconds["fit"] / seconds["plain"] - 1
 

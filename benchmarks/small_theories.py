@@ -1,5 +1,6 @@
-"""Theories so small that the cost of each call decides."""
+"""Theories so small that the cost of each call decides, each with its networks and as the logic alone."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,87 +16,119 @@ from benchmarks.workload import (
     WRITTEN,
     Contest,
     Ltn,
+    Plain,
     Workload,
     atom,
-    feeds_of,
+    fed,
+    logits,
     mlp,
     names,
+    plain_rms,
     rms,
     variables,
 )
 
 
-def _two_axioms(sizes: list[int]) -> Contest:
-    net, peer = mlp(2, 16, 1), Ltn()
-    theory = fol.compile("forall x in Inside: A(x)\nforall x in Outside: ~A(x)", {"A": fol.logits(net)})
-    feeds = feeds_of([(torch.randn(size, 2), torch.randn(size, 2)) for size in sizes])
-    a = ltn.Predicate(nn.Sequential(net, nn.Sigmoid()))
+def _two_axioms(sizes: Sequence[int], networks: bool) -> Contest:
+    net, peer, signs = mlp(2, 16, 1), Ltn(), torch.tensor([[1.0], [-1.0]])
+    if networks:
+        theory = fol.compile("forall x in Inside: A(x)\nforall x in Outside: ~A(x)", {"A": fol.logits(net)})
+        batches = [(torch.randn(size, 2), torch.randn(size, 2)) for size in sizes]
+    else:
+        theory = fol.compile("forall x in Inside: A(x)\nforall x in Outside: ~B(x)")
+        batches = [(logits(size), logits(size)) for size in sizes]
+    a, (row,), flipped = ltn.Predicate(nn.Sequential(net, nn.Sigmoid())), variables(1, "row"), -signs
 
-    def ours() -> Tensor:
-        inside, outside = next(feeds[FOL])
-        loss: Tensor = theory(Inside=inside, Outside=outside).loss
-        return loss
+    def outputs(inside: Tensor, outside: Tensor) -> Tensor:
+        return net(torch.cat([inside, outside])).view(2, -1) if networks else torch.stack([inside, outside])
 
-    def written() -> Tensor:
-        x, y = map(ltn.Variable, "xy", next(feeds[WRITTEN]))
+    def ours(inside: Tensor, outside: Tensor) -> Tensor:
+        if networks:
+            return theory(Inside=inside, Outside=outside).loss
+        return theory(A=fol.logits(inside), B=fol.logits(outside)).loss
+
+    def written(inside: Tensor, outside: Tensor) -> Tensor:
+        x, y = ltn.Variable("x", inside), ltn.Variable("y", outside)
         return peer.loss(peer.forall(x, a(x)), peer.forall(y, peer.negate(a(y))))
 
-    def by_hand() -> Tensor:
-        inside, outside = next(feeds[BY_HAND])
-        return rms(torch.stack([rms((-net(inside)).sigmoid()), rms(net(outside).sigmoid())]))
+    def batched(inside: Tensor, outside: Tensor) -> Tensor:
+        return peer.loss(peer.forall(row, atom((outputs(inside, outside) * signs).sigmoid(), "k", "row")))
 
-    return Contest(list(net.parameters()), {FOL: ours, WRITTEN: written, BY_HAND: by_hand})
+    def by_hand(inside: Tensor, outside: Tensor) -> Tensor:
+        return rms((outputs(inside, outside) * flipped).sigmoid())
 
+    def plain(inside: Tensor, outside: Tensor) -> Tensor:
+        return plain_rms((outputs(inside, outside) * flipped).sigmoid())
 
-def _digit_addition(batch: int = 256) -> Contest:
-    net, peer = mlp(64, 64, 10), Ltn()
-    text = """
-        family Digit(_) = 10
-        forall s: exists d, e in Digit where d + e = s.sum: Digit(s.a, d) & Digit(s.b, e)
-    """
-    theory = fol.compile(text, {"Digit": fol.logits(net, softmax=True)})
-    feeds = feeds_of(
-        [
-            (torch.randn(batch, 64), torch.randn(batch, 64), torch.randint(10, (2, batch)).sum(0))
-            for _ in range(8)
-        ]
+    losses = {FOL: ours, BATCHED: batched, BY_HAND: by_hand, **({WRITTEN: written} if networks else {})}
+    return Contest(
+        list(net.parameters()) if networks else batches[0],
+        {name: fed(loss, batches) for name, loss in losses.items()},
+        [Plain(plain, batches)],
     )
-    d, e = variables(10, "d", "e")
-    digit = ltn.Predicate(func=lambda x, label: net(x).softmax(1).gather(1, label))
-    total_of = (torch.arange(10)[:, None] + torch.arange(10)).view(-1)
 
-    def loss(left: Any, right: Any, over: list[Any], n: Any) -> Tensor:
+
+def _digit_addition(networks: bool, batch: int = 256) -> Contest:
+    net, peer = mlp(64, 64, 10), Ltn()
+    if networks:
+        text = """
+            family Digit(_) = 10
+            forall s: exists d, e in Digit where d + e = s.sum: Digit(s.a, d) & Digit(s.b, e)
+        """
+        theory = fol.compile(text, {"Digit": fol.logits(net, softmax=True)})
+    else:
+        theory = fol.compile("""
+            family Left(_) = 10
+            family Right(_) = 10
+            forall s: exists d in Left, e in Right where d + e = s.sum: Left(s, d) & Right(s, e)
+        """)
+    draw = partial(torch.randn, batch, 64) if networks else partial(logits, batch, 10)
+    batches = [(draw(), draw(), torch.randint(10, (2, batch)).sum(0)) for _ in range(8)]
+    d, e, s = *variables(10, "d", "e"), *variables(batch, "s")
+    digit = ltn.Predicate(func=lambda x, label: net(x).softmax(1).gather(1, label))
+    adds_up = torch.arange(10)[:, None] + torch.arange(10) == torch.arange(19)[:, None, None]
+    shares = adds_up / adds_up.sum((1, 2), keepdim=True)
+
+    def digits(a: Tensor, b: Tensor) -> Sequence[Tensor]:
+        return net(torch.cat([a, b])).softmax(1).chunk(2) if networks else (a.softmax(1), b.softmax(1))
+
+    def written(a: Tensor, b: Tensor, sums: Tensor) -> Tensor:
+        x, y, n = ltn.diag(ltn.Variable("x", a), ltn.Variable("y", b), ltn.Variable("n", sums))
         inner = peer.exists(
             [d, e],
-            peer.both(left, right),
+            peer.both(digit(x, d), digit(y, e)),
             cond_vars=[d, e, n],
             cond_fn=lambda d, e, n: d.value + e.value == n.value,
         )
-        return peer.loss(peer.forall(over, inner))
+        return peer.loss(peer.forall([x, y, n], inner))
 
-    def written() -> Tensor:
-        a, b, sums = next(feeds[WRITTEN])
-        x, y, n = ltn.diag(ltn.Variable("x", a), ltn.Variable("y", b), ltn.Variable("n", sums))
-        return loss(digit(x, d), digit(y, e), [x, y, n], n)
+    def batched(a: Tensor, b: Tensor, sums: Tensor) -> Tensor:
+        left, right = digits(a, b)
+        body = peer.both(atom(left, "s", "d"), atom(right, "s", "e"))
+        inner = peer.exists.agg_op(body.value, dim=(1, 2), mask=adds_up.index_select(0, sums))
+        return peer.loss(peer.forall(s, atom(inner, "s")))
 
-    def batched() -> Tensor:
-        a, b, sums = next(feeds[BATCHED])
-        n = ltn.Variable("s", sums)
-        return loss(atom(net(a).softmax(1), "s", "d"), atom(net(b).softmax(1), "s", "e"), [n], n)
+    def by_hand(a: Tensor, b: Tensor, sums: Tensor) -> Tensor:
+        left, right = digits(a, b)
+        weighted = (shares.index_select(0, sums) * right.square()[:, None]).sum(2)
+        return rms(1 - (left.square() * weighted).sum(1).sqrt())
 
-    def by_hand() -> Tensor:
-        a, b, sums = next(feeds[BY_HAND])
-        left, right = net(a).softmax(1).square(), net(b).softmax(1).square()
-        fits = (total_of == sums[:, None]).float()
-        return rms(
-            1 - (((left[:, :, None] * right[:, None]).view(batch, 100) * fits).sum(1) / fits.sum(1)).sqrt()
-        )
+    def plain(a: Tensor, b: Tensor, sums: Tensor) -> Tensor:
+        left, right = digits(a, b)
+        return plain_rms(1 - ((left[:, :, None] * right[:, None]).square() * shares[sums]).sum((1, 2)).sqrt())
 
-    def ours() -> Tensor:
-        a, b, sums = next(feeds[FOL])
-        return theory(Thing={"a": a, "b": b, "sum": sums}).loss
+    def ours(a: Tensor, b: Tensor, sums: Tensor) -> Tensor:
+        if networks:
+            return theory(Thing={"a": a, "b": b, "sum": sums}).loss
+        left, right = fol.logits(a, softmax=True), fol.logits(b, softmax=True)
+        return theory(Thing={"sum": sums}, Left=left, Right=right).loss
 
-    return Contest(list(net.parameters()), {FOL: ours, WRITTEN: written, BATCHED: batched, BY_HAND: by_hand})
+    losses = {FOL: ours, BATCHED: batched, BY_HAND: by_hand, **({WRITTEN: written} if networks else {})}
+    return Contest(
+        list(net.parameters()) if networks else batches[0][:2],
+        {name: fed(loss, batches) for name, loss in losses.items()},
+        [Plain(plain, batches)],
+    )
 
 
 class _Pairwise(nn.Module):
@@ -108,7 +141,7 @@ class _Pairwise(nn.Module):
         return truths
 
 
-def _smokers(n: int = 14) -> Contest:
+def _smokers(networks: bool, n: int = 14) -> Contest:
     people, vectors, peer = names("p", n), nn.Parameter(torch.randn(n, 5)), Ltn()
     nets = {
         "Friends": _Pairwise(),
@@ -130,18 +163,26 @@ def _smokers(n: int = 14) -> Contest:
         forall x, y in Person: Friends(x, y) & Smokes(x) -> Smokes(y)
         forall x in Person: Smokes(x) -> Cancer(x)
     """
-    theory = fol.compile(text, {"Person": vectors, **nets})
+    theory = fol.compile(text, {"Person": vectors, **nets} if networks else {})
+    z = {"Friends": logits(n, n), "Smokes": logits(n), "Cancer": logits(n)}
     offsets = {"Friends": 0, "Smokes": n * n, "Cancer": n * n + n}
     places = torch.tensor(
         [offsets[name] + (who[0] * n + who[1] if len(who) > 1 else who[0]) for name, who, _ in facts]
     )
     targets = torch.tensor([float(holds) for _, _, holds in facts])
     predicates = {name: ltn.Predicate(net) for name, net in nets.items()}
-    x, y = variables(n, "x", "y")
+    (x, y), same = variables(n, "x", "y"), torch.eye(n)
 
     def tables() -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        friends = nets["Friends"](vectors.repeat_interleave(n, 0), vectors.repeat(n, 1)).view(-1)
-        smokes, cancer = nets["Smokes"](vectors).view(-1), nets["Cancer"](vectors).view(-1)
+        if networks:
+            friends = nets["Friends"](vectors.repeat_interleave(n, 0), vectors.repeat(n, 1)).view(-1)
+            smokes, cancer = nets["Smokes"](vectors).view(-1), nets["Cancer"](vectors).view(-1)
+        else:
+            friends, smokes, cancer = (
+                z["Friends"].sigmoid().view(-1),
+                z["Smokes"].sigmoid(),
+                z["Cancer"].sigmoid(),
+            )
         return (
             friends.view(n, n),
             smokes,
@@ -180,28 +221,47 @@ def _smokers(n: int = 14) -> Contest:
 
     def by_hand() -> Tensor:
         friends, smokes, cancer, errors = tables()
+        of_one = torch.cat([friends.diagonal(), 1 - rms(friends, 1), smokes * (1 - cancer)])
+        of_two = friends * torch.stack([1 - friends.t(), torch.outer(smokes, 1 - smokes)])
+        return torch.cat([errors, of_one / n**0.5, of_two.view(-1) / n]).norm() / (len(facts) + 5) ** 0.5
+
+    def plain() -> Tensor:
+        friends, smokes, cancer, errors = tables()
         general = [
-            friends.diagonal(),
+            (friends * same).sum(1),
             friends * (1 - friends.t()),
-            1 - rms(friends, 1),
+            1 - friends.square().mean(1).sqrt(),
             friends * smokes[:, None] * (1 - smokes),
             smokes * (1 - cancer),
         ]
-        return rms(torch.cat([errors, torch.stack([rms(part) for part in general])]))
+        total = errors.square().sum() + sum(part.square().mean() for part in general)
+        return (total / (len(facts) + len(general))).sqrt()
+
+    def ours() -> Tensor:
+        return (theory() if networks else theory({name: fol.logits(table) for name, table in z.items()})).loss
 
     return Contest(
-        list(theory.parameters()),
-        {FOL: lambda: theory().loss, WRITTEN: written, BATCHED: batched, BY_HAND: by_hand},
+        list(theory.parameters() if networks else z.values()),
+        {FOL: ours, BATCHED: batched, BY_HAND: by_hand, **({WRITTEN: written} if networks else {})},
+        [Plain(plain)],
     )
 
 
+def _with_companion(name: str, title: str, build: Callable[[bool], Contest]) -> list[Workload]:
+    """Networks take over half of fol's time here, so the target is for the logic alone."""
+    return [
+        Workload(name, title, partial(build, True), target=None),
+        Workload(f"{name}-logic", "the same, the logic alone", partial(build, False), is_variant=True),
+    ]
+
+
 WORKLOADS = [
-    Workload("digits", "digit addition, batch 256, a small MLP", _digit_addition, 6),
-    Workload("two-axioms", "two axioms, batch 64, a tiny MLP", partial(_two_axioms, [64])),
-    Workload(
+    *_with_companion("digits", "digit addition, batch 256, a small MLP", _digit_addition),
+    *_with_companion("two-axioms", "two axioms, batch 64, a tiny MLP", partial(_two_axioms, [64])),
+    *_with_companion(
         "new-sizes",
-        "the same, with a new batch size on every call",
-        partial(_two_axioms, list(range(32, 128))),
+        "two axioms, a new batch size on every call, a tiny MLP",
+        partial(_two_axioms, range(32, 128)),
     ),
-    Workload("smokers", "smokers and friends: 130 facts and 5 rules", _smokers),
+    *_with_companion("smokers", "smokers and friends: 130 facts and 5 rules, three tiny MLPs", _smokers),
 ]

@@ -1,8 +1,9 @@
 """What every workload gives to the harness, and the pieces that they share."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import cycle
+from pathlib import Path
 from typing import Any
 
 import ltn
@@ -10,17 +11,75 @@ import torch
 from torch import Tensor, nn
 
 FOL, WRITTEN, BATCHED, BY_HAND = "fol", "LTNtorch as written", "LTNtorch batched", "hand-written torch"
+COMPILED, FOREIGN, RELEASE, FORWARD = "`torch.compile`", "TensorFlow", "the release", "one forward call"
+LTNTORCH, KENN = "LTNtorch", "KENN2"
 
 # Gives the loss. The harness runs the backward pass.
 Step = Callable[[], Tensor]
+Batch = tuple[Tensor, ...]
+
+
+def form_of(contestant: str, form: str) -> str:
+    """The name of one of a contestant's several forms. Its time is that of the fastest."""
+    return f"{contestant}: {form}"
+
+
+def contestant_of(name: str) -> str:
+    return name.partition(": ")[0]
+
+
+def fed(loss: Callable[..., Tensor], batches: Sequence[Batch]) -> Step:
+    """A step that takes the batches in turn, so that no contestant gains by remembering the last."""
+    feed = cycle([(batch, [part for part in batch if part.requires_grad]) for batch in batches])
+
+    def step() -> Tensor:
+        batch, learned = next(feed)
+        for table in learned:
+            table.grad = None
+        return loss(*batch)
+
+    return step
+
+
+@dataclass(frozen=True)
+class Plain:
+    """Broadcasting code that follows the formula, for `torch.compile`."""
+
+    loss: Callable[..., Tensor]
+    batches: Sequence[Batch] = ((),)
+
+    def eager(self) -> dict[str, Step]:
+        return {"eager": fed(self.loss, self.batches)}
+
+    def compiled(self) -> dict[str, Step]:
+        """Compiles on the first call. With fullgraph, a silent fall back to eager code is an error."""
+        sizes_change = len({tuple(part.shape for part in batch) for batch in self.batches}) > 1
+        return {
+            wrapper: fed(
+                torch.compile(self.loss, fullgraph=True, dynamic=sizes_change, options=options), self.batches
+            )
+            for wrapper, options in (("Python wrapper", {}), ("C++ wrapper", {"cpp_wrapper": True}))
+        }
 
 
 @dataclass
 class Contest:
+    # Whose gradients are compared, on the first batch. With none, there is no backward pass.
     parameters: Sequence[Tensor]
     steps: dict[str, Step]
+    plain: Sequence[Plain] = ()
     # For a peer that runs under TensorFlow: its function in tensorflow_peers.py, and that function's arrays.
     foreign: tuple[str, dict[str, Tensor]] | None = None
+    # Timed in the same turns, but they compute something else.
+    yardsticks: dict[str, Step] = field(default_factory=dict)
+
+    def with_plain(self, make_steps: Callable[[Plain], Mapping[str, Step]]) -> "Contest":
+        forms = {
+            form_of(COMPILED, f"form {at}, {how}"): step
+            for at, plain in enumerate(self.plain, 1)
+            for how, step in make_steps(plain).items()
+        }
+        return replace(self, steps={**self.steps, **forms})
 
 
 @dataclass(frozen=True)
@@ -28,12 +87,19 @@ class Workload:
     name: str
     title: str
     build: Callable[[], Contest] = field(repr=False)
-    target: float = 2  # times faster than the best peer
+    # Times faster than the fastest peer. None where networks take over half of fol's time.
+    target: float | None = 3
+    # Times faster than the fastest of certain contestants, by the name of that group.
+    gains: Mapping[str, float] = field(default_factory=dict)
+    # The most that fol's time may be over a yardstick's.
+    limits: Mapping[str, float] = field(default_factory=dict)
+    # Another size, or the logic alone, of a workload whose first call is measured.
+    is_variant: bool = False
+    needs: Path | None = None
 
-
-def feeds_of(batches: Sequence[tuple[Tensor, ...]]) -> dict[str, Iterator[tuple[Tensor, ...]]]:
-    """The same batches in turn for each contestant, so that none gains by remembering the last."""
-    return {name: cycle(batches) for name in (FOL, WRITTEN, BATCHED, BY_HAND)}
+    @property
+    def reason_to_skip(self) -> str | None:
+        return f"{self.needs} is absent; set FOL_DATA" if self.needs and not self.needs.exists() else None
 
 
 def logits(*shape: int) -> Tensor:
@@ -56,6 +122,11 @@ def rms(errors: Tensor, dim: int | None = None) -> Tensor:
     """`pmean(2)` of errors, in the fewest operations."""
     norms: Tensor = torch.linalg.vector_norm(errors, dim=dim)
     return norms / (errors.numel() if dim is None else errors.shape[dim]) ** 0.5
+
+
+def plain_rms(errors: Tensor) -> Tensor:
+    """The same in operations that Inductor fuses with what comes before them."""
+    return errors.square().mean().sqrt()
 
 
 class Ltn:
