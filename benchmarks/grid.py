@@ -68,7 +68,7 @@ class Grid:
         contest = self.contest(cell)
         if compiled and cell in self.sample:
             torch.compiler.reset()
-            contest = contest.with_plain(Plain.compiled)
+            contest = contest.with_plain(lambda plain: plain.compiled(["Python"]))
         check_agreement(contest)
         timers = {name: timer_of(step, contest) for name, step in contest.steps.items()}
         return fastest_forms(in_turns(timers, rounds=5, contestant_seconds=0.2))

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 FOL, WRITTEN, BATCHED, BY_HAND = "fol", "LTNtorch as written", "LTNtorch batched", "hand-written torch"
 COMPILED, FOREIGN, RELEASE, FORWARD = "`torch.compile`", "TensorFlow", "the release", "one forward call"
 LTNTORCH, KENN = "LTNtorch", "KENN2"
+# Inductor's options for the code around its kernels, whose cost shows in a small workload.
+WRAPPERS = {"Python": {}, "C++": {"cpp_wrapper": True}}
 
 # Gives the loss. The harness runs the backward pass.
 Step = Callable[[], Tensor]
@@ -51,14 +53,15 @@ class Plain:
     def eager(self) -> dict[str, Step]:
         return {"eager": fed(self.loss, self.batches)}
 
-    def compiled(self) -> dict[str, Step]:
+    def compiled(self, wrappers: Iterable[str] = tuple(WRAPPERS)) -> dict[str, Step]:
         """Compiles on the first call. With fullgraph, a silent fall back to eager code is an error."""
         sizes_change = len({tuple(part.shape for part in batch) for batch in self.batches}) > 1
         return {
             wrapper: fed(
-                torch.compile(self.loss, fullgraph=True, dynamic=sizes_change, options=options), self.batches
+                torch.compile(self.loss, fullgraph=True, dynamic=sizes_change, options=WRAPPERS[wrapper]),
+                self.batches,
             )
-            for wrapper, options in (("Python wrapper", {}), ("C++ wrapper", {"cpp_wrapper": True}))
+            for wrapper in wrappers
         }
 
 
