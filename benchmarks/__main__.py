@@ -53,8 +53,9 @@ def run_grid(arguments: Namespace) -> Sections:
     drawn = grid.Grid(arguments.seed, bodies_for_a_pair=bodies_for_a_pair, device=arguments.device)
     outcomes = {}
     for cell in drawn.cells:
+        print(f"{cell}: ", end="", flush=True)
         outcomes[cell] = drawn.measure(cell, arguments.compile)
-        print(grid.progress_line(cell, outcomes[cell]), flush=True)
+        print(grid.times_line(outcomes[cell]), flush=True)
     yield "grid", f"{machine(arguments.device)}\n\n{grid.summary(drawn, outcomes)}"
 
 

@@ -111,8 +111,8 @@ def _balanced_sample(cells: Sequence[Cell], generator: Random) -> list[Cell]:
     return sample
 
 
-def progress_line(cell: Cell, seconds: Mapping[str, float]) -> str:
-    return f"{cell}: " + ", ".join(f"{name} {milliseconds(value)} ms" for name, value in seconds.items())
+def times_line(seconds: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {milliseconds(value)} ms" for name, value in seconds.items())
 
 
 def summary(grid: Grid, outcomes: Mapping[Cell, Mapping[str, float]]) -> str:

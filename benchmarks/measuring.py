@@ -88,7 +88,8 @@ def check_agreement(contest: Contest) -> float:
 
 
 def check_loss(name: str, loss: float, expected: float) -> None:
-    if not abs(loss - expected) <= 1e-3 * abs(expected):
+    # A small loss may come from 1 - sat, with the rounding of a number near 1.
+    if not abs(loss - expected) <= 1e-3 * abs(expected) + 1e-6:
         raise SystemExit(f"{name} gives the loss {loss}, and fol {expected}")
 
 

@@ -10,7 +10,7 @@ from benchmarks import grid, peers, report
 from benchmarks.bodies import LOGICS, LOSSES
 from benchmarks.catalogue import WORKLOADS, contest_of
 from benchmarks.figures import at_least, at_most
-from benchmarks.measuring import check_agreement, fastest_forms
+from benchmarks.measuring import check_agreement, fastest_forms, in_turns
 from benchmarks.remote import HERE, under_checkout
 from benchmarks.workload import BATCHED, BY_HAND, COMPILED, FOL, FOREIGN, WRITTEN, Plain, form_of
 
@@ -49,6 +49,12 @@ def test_a_gain_is_over_the_fastest_form_of_the_fastest_peer(foreign, compiled, 
     forms = {form_of(COMPILED, "a"): compiled, form_of(COMPILED, "b"): 20}
     seconds = fastest_forms({FOL: 1, BY_HAND: 0.5, WRITTEN: 7, BATCHED: 5, FOREIGN: foreign, **forms})
     assert peers.Outcome(WORKLOADS["rules"], seconds).gain == gain
+
+
+def test_turns_give_the_time_of_one_step_however_slow():
+    costs = {"quick": 1e-5, "slow": 0.4, "timed once": 2.0}
+    timers = {name: lambda count, cost=cost: count * cost for name, cost in costs.items()}
+    assert in_turns(timers) == pytest.approx(costs)
 
 
 def test_a_missed_target_says_so():
