@@ -5,17 +5,22 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
+import numpy
+import torch
+from torch import Tensor
+
 from fol.errors import Diagnostic, OptionError, Source, SourceError, Span, did_you_mean
 from fol.syntax import parse_query
 from fol.syntax.knowledge import KnowledgeBase, Statement, Symbol
 from fol.syntax.limits import retry_if_deep
 
+from ...runtime.tensors.reading import readable
 from ..driver.driver import Driver
 from ..lower.queries import lower_queries
 from ..lower.satisfaction import lower_theory
 from ..options import Options, Semantics
 from ..pipeline import Task, simplify
-from ..rewrite.batch_axioms import Batch, batch_axioms, may_be_left_out
+from ..rewrite.batch_axioms import Batch, batch_axioms
 from ..rewrite.usage import Usage
 from .result import Directory
 from .violations import ViolationFinder
@@ -30,28 +35,49 @@ class Compiled:
         self.semantics = semantics = Semantics(options)
         self.symbols = symbols = _with_exponents(knowledge, semantics)
         _check_sharded(semantics, symbols)
-        axioms = [
+        self._axioms = [
             replace(axiom, formula=simplify(axiom.formula, symbols, semantics)) for axiom in knowledge.axioms
         ]
-        statements = dict.fromkeys(axiom.statement for axiom in axioms)
+        statements = dict.fromkeys(axiom.statement for axiom in knowledge.axioms)
         self.samples = any(statement.sample for statement in statements)
-        scalars = [*(statement.weight for statement in statements), *semantics.exponents]
-
-        def driver(may_be_nan: bool) -> Driver:
-            batches = batch_axioms(axioms, symbols, "batch" in semantics.passes, may_be_nan=may_be_nan)
-            usage = Usage(
-                [batch.formula for batch in batches], symbols, [s for s in scalars if isinstance(s, str)]
-            )
-            return Driver(Task(batches, usage, semantics, partial(lower_theory, knowledge.axioms)))
-
-        self.validating = driver(may_be_nan=False)
-        self.trusting = driver(may_be_nan=True) if any(map(may_be_left_out, statements)) else self.validating
+        self._weights = list(
+            dict.fromkeys(each.weight for each in statements if isinstance(each.weight, str))
+        )
+        self.driver = self._driver(())
+        self._without = lru_cache(16)(self._driver)
         self.directory = Directory(knowledge.axioms, semantics)
         self.queries = lru_cache(256)(partial(_query_driver, knowledge, symbols, semantics))
         self.finder = lru_cache(4)(partial(ViolationFinder, knowledge, symbols, semantics))
 
+    def driver_for(self, bindings: Mapping[str, Any], validate: bool) -> Driver:
+        """Axioms whose named weight is 0 are compiled apart. A learned weight stays, unless NaN may come."""
+        if not self._weights or torch.compiler.is_compiling():
+            return self.driver
+        zero = tuple(name for name in self._weights if _is_zero(bindings.get(name), learned_too=not validate))
+        return self._without(zero) if zero else self.driver
+
+    @retry_if_deep
+    def _driver(self, named_zero: tuple[str, ...]) -> Driver:
+        semantics, zero = self.semantics, (0, *named_zero)
+        batches = batch_axioms(self._axioms, self.symbols, "batch" in semantics.passes, zero=zero)
+        usage = Usage(
+            [batch.formula for batch in batches], self.symbols, [*self._weights, *semantics.exponents]
+        )
+        return Driver(Task(batches, usage, semantics, partial(lower_theory, self.knowledge.axioms, zero)))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, (self.knowledge, self.options)
+
+
+def _is_zero(weight: Any, learned_too: bool) -> bool:
+    if isinstance(weight, Tensor):
+        return (
+            weight.numel() == 1
+            and readable(weight)
+            and (learned_too or not weight.requires_grad)
+            and not weight.item()
+        )
+    return weight is not None and numpy.size(weight) == 1 and bool(weight == 0)
 
 
 @retry_if_deep

@@ -21,7 +21,7 @@ def explain_sizes(knowledge: KnowledgeBase, sizes: Mapping[str, int], **options:
     def unknown(*_: object) -> None:
         raise NeedsData
 
-    driver = Compiled(knowledge, read_options(options)).validating
+    driver = Compiled(knowledge, read_options(options)).driver
     usage, generator = driver.task.usage, torch.Generator().manual_seed(0)
 
     def size_of(domain: str) -> int:

@@ -31,6 +31,7 @@ class Groundings(nn.Module):
         super().__init__()
         # An array is read anew in each call, as torch cannot share them all, until its buffer is replaced.
         self._arrays: dict[str, tuple[Any, Tensor]] = {}
+        self._copied: set[str] = set()
         self._layout = {name: self._hold(value, f"g_{_encode(name)}") for name, value in bindings.items()}
 
     def current(self) -> dict[str, Any]:
@@ -45,8 +46,8 @@ class Groundings(nn.Module):
         """Bound data is the user's. Other values take its place in the theory, and are not written to it."""
         bound = {key: tensor for key, tensor in self._buffers.items() if prefix + key in state_dict}
         present = {key: as_tensors(self._fetch(_Held(key))) for key in bound}
-        # One that an optimizer may hold is a weight, and is loaded in place as a parameter is.
-        present = {key: data for key, data in present.items() if not (data.requires_grad and data.is_leaf)}
+        # One that is learned is a weight or a view of one, and is loaded in place as a parameter is.
+        present = {key: data for key, data in present.items() if not data.requires_grad}
         self._buffers.update({key: tensor.detach().clone() for key, tensor in present.items()})
         super()._load_from_state_dict(state_dict, prefix, *rest)
         for key, tensor in present.items():
@@ -67,6 +68,7 @@ class Groundings(nn.Module):
             self.register_buffer(key, as_tensors(value))
             if isinstance(value, numpy.ndarray):
                 self._arrays[key] = value, getattr(self, key)
+                self._copied |= set() if getattr(self, key).data_ptr() == value.ctypes.data else {key}
             return _Held(key)
         if isinstance(owner := getattr(value, "__self__", None), nn.Module):
             self.add_module(key, owner)
@@ -83,7 +85,8 @@ class Groundings(nn.Module):
         if isinstance(held, _Held):
             array, buffer = self._arrays.get(held.key, (None, None))
             value = getattr(self, held.key)
-            return array if value is buffer and not torch.compiler.is_compiling() else value
+            is_stale = not torch.compiler.is_compiling() or held.key in self._copied
+            return array if value is buffer and is_stale else value
         if isinstance(held, Logits):
             return Logits(self._fetch(held.grounding), held.softmax)
         if isinstance(held, Tuples):

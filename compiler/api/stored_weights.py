@@ -15,7 +15,7 @@ def digests(clauses: Sequence[NamedClause], symbols: Mapping[str, Symbol]) -> Te
     """For each clause, 16 bytes that stand for what it says and 16 for its name. This is a stored format."""
     texts = [text for name, clause, _ in clauses for text in (clause.canonical(symbols), name)]
     rows = [list(sha256(text.encode()).digest()[:16]) for text in texts]
-    return torch.tensor(rows, dtype=torch.uint8, device="cpu").view(len(clauses), 2, 16)
+    return torch.tensor(rows, dtype=torch.float32, device="cpu").view(len(clauses), 2, 16)
 
 
 def match(own: Tensor, stored: Tensor) -> list[int | None]:
@@ -32,5 +32,5 @@ def match(own: Tensor, stored: Tensor) -> list[int | None]:
 
 
 def _keys(rows: Tensor, parts: int) -> list[bytes]:
-    # Averaging or converting a whole state_dict may have made floats of them.
+    # They are floats, and rounded, so that a whole state_dict can be averaged or converted.
     return [bytes(row) for row in rows[:, :parts].flatten(1).cpu().double().round().byte().tolist()]

@@ -14,7 +14,7 @@ from ..driver.bindings import classify, gather_bindings
 from ..driver.driver import Driver
 from ..driver.explain import code, explain
 from ..options import Options, read_options
-from ..setting import Mode
+from ..setting import Mode, Setting
 from .compiled import Compiled
 from .groundings import Groundings
 from .result import Result
@@ -49,8 +49,11 @@ class Theory(nn.Module):
         def __call__(self, bindings: Bindings | None = None, /, **more: Any) -> Result: ...
 
     def forward(self, bindings: Bindings | None = None, /, **more: Any) -> Result:
-        exponent, truths, sat, loss, *logs = self._driver.run(self._bind(bindings, more), self._mode())
-        return Result(truths, sat, loss, tuple(logs), self._compiled.directory, exponent)
+        bound, compiled = self._bind(bindings, more), self._compiled
+        exponent, truths, sat, loss, *logs = compiled.driver_for(bound, self.validate).run(
+            bound, self._mode()
+        )
+        return Result(truths, sat, loss, tuple(logs), compiled.directory, exponent)
 
     @overload
     def query(self, text: str, bindings: Bindings | None = None, /, **more: Any) -> Tensor: ...
@@ -78,12 +81,12 @@ class Theory(nn.Module):
 
     def explain(self, bindings: Bindings | None = None, /, **more: Any) -> str:
         """The plan for these bindings. Only guards are evaluated, to learn how many instances pass them."""
-        return explain(self._driver, *self._driver.read(self._bind(bindings, more), self._mode()))
+        return explain(*self._read(bindings, more))
 
     def code(self, bindings: Bindings | None = None, /, **more: Any) -> str:
         """The generated graph and its kernels, as Python."""
-        setting, _ = self._driver.read(self._bind(bindings, more), self._mode())
-        return code(self._driver.find(setting))
+        driver, setting, _ = self._read(bindings, more)
+        return code(driver.find(setting))
 
     def extra_repr(self) -> str:
         return f"{len(self.knowledge.axioms)} axioms, logic={self.options.logic}"
@@ -96,9 +99,10 @@ class Theory(nn.Module):
             **gather_bindings(bindings, more, symbols or self._compiled.symbols),
         }
 
-    @property
-    def _driver(self) -> Driver:
-        return self._compiled.validating if self.validate else self._compiled.trusting
+    def _read(self, bindings: Bindings | None, more: Bindings) -> tuple[Driver, Setting, list[Any]]:
+        bound = self._bind(bindings, more)
+        driver = self._compiled.driver_for(bound, self.validate)
+        return driver, *driver.read(bound, self._mode())
 
     def _mode(self) -> Mode:
         distributed = bool(self._compiled.semantics.sharded) and has_process_group()

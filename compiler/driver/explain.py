@@ -10,6 +10,7 @@ import torch
 from fol.errors import BindingError
 from fol.syntax import show
 
+from ...runtime.data.modules import trial
 from ...runtime.execute.reductions import Work
 from ..backend.emit import Graph
 from ..backend.regions import Region
@@ -110,7 +111,7 @@ def explain(driver: Driver, setting: Setting, arguments: Sequence[Any], guess: b
 
 def _measure(program: Program, arguments: Sequence[Any], guess: bool, nodes: Sequence[Node]) -> list[Any]:
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), trial():
             return list(Graph("sizes", program.graph.parameters, nodes, program.graph.device)(*arguments))
     except (NeedsData, BindingError):
         if not guess:

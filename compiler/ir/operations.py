@@ -34,7 +34,6 @@ TRUTH_TYPE = _of(checks.truth_type)
 AS_BOOLS = Primitive("as_bools", Tensor.bool)
 AXIOM_WEIGHTS = _of(checks.axiom_weights)
 CHECK_WEIGHTS = _of(checks.check_weights)
-UNLESS_LEFT_OUT = _of(checks.unless_left_out)
 
 # Terms
 FLOAT_TYPE = _of(values.float_type)

@@ -19,7 +19,7 @@ from ..ir.nodes import NOTHING, Axes, Indexes, Iota, Node, Parameter
 from ..rewrite.flatten_connectives import conjuncts
 from ..rewrite.templates import Slot
 from .conditions import Conditions
-from .scope import Scope, conjunction
+from .scope import Scope, Trial, conjunction
 from .terms import Terms
 
 
@@ -62,30 +62,35 @@ class Guards:
         for outer, index in scope.outer.items():
             if parents or outer in scope.own_mask.axes:
                 segments, groups, axes = index, build.size_of(outer), axes if parents else (outer, *axes)
+        guard, *shared = self._as_function(scope, axes) if scope.masks else [NOTHING]
         drawn = op(
             ops.SAMPLING,
             draws,
             pack(map(build.size_of, axes)),
             segments,
             groups,
-            self._as_function(scope, axes) if scope.masks else NOTHING,
+            guard,
             self.inputs.device,
             self.inputs.limits,
             scope.span,
+            *shared,
         )
         scope, axis = scope.with_axis(op(ops.LENGTH, item(drawn, 0)), listed=True)
         scope = replace(scope, repeats=item(drawn, -1, (axis,)))
         return scope.without_axes({old: item(drawn, at, (axis,)) for at, old in enumerate(axes)})
 
-    def _as_function(self, scope: Scope, axes: Axes) -> Node:
-        """The masks, as a function from some combinations of the axes to the places of those that pass."""
+    def _as_function(self, scope: Scope, axes: Axes) -> list[Node]:
+        """The masks, as a function from combinations to the places of those that pass; then what it shares."""
         count = Parameter((), ("candidates", scope.own_mask))
-        scope, axis = replace(scope, trial=count).with_axis(count, listed=True)
+        trial = Trial(replace(scope, masks=()))
+        # As indexes, the old axes follow the candidates through every filter.
+        scope = replace(scope, trial=trial).with_indexes({old: build.iota(old) for old in scope.axes})
+        scope, axis = scope.with_axis(count, listed=True)
         indexes = {old: Parameter((axis,), at) for at, old in enumerate(axes)}
         scope = self._follow(scope.with_indexes({count: build.iota(axis)}), indexes)
         if scope.masks:
             scope = self._filter(replace(scope, masks=()), build.expanded(scope.own_mask, scope.own_axes))
-        return build.lazy([scope.indexes[count]], parameters=[count, *indexes.values()])
+        return [build.lazy([scope.indexes[count]], parameters=[count, *indexes.values()]), *trial.shared]
 
     def _restrict(self, scope: Scope, condition: Formula) -> Scope:
         if isinstance(condition, Atom) and self._has_tuples(condition):

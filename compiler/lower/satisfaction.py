@@ -1,7 +1,7 @@
 """Lowering a whole theory: each axiom's truth, and sat over them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from ..ir import operations as ops
 from ..ir.build import const, op, pointwise, take
 from ..ir.nodes import NOTHING, Axis, Map, Node
 from ..options import Semantics
-from ..rewrite.batch_axioms import Batch, may_be_left_out
+from ..rewrite.batch_axioms import Batch
 from ..rewrite.sharding import check_sharding
 from .aggregation import Aggregation, Want, opposite, refined
 from .formulas import Formulas, lower_with_formulas
@@ -36,7 +36,11 @@ class _Part(NamedTuple):
 
 
 def lower_theory(
-    axioms: Sequence[Axiom], batches: Sequence[Batch], inputs: Inputs, semantics: Semantics
+    axioms: Sequence[Axiom],
+    zero: Collection[float | str],
+    batches: Sequence[Batch],
+    inputs: Inputs,
+    semantics: Semantics,
 ) -> list[Node]:
     """sat's exponent, the truths, sat, the loss, and in log space the logarithms of the truths and of sat."""
     if not axioms:
@@ -44,19 +48,21 @@ def lower_theory(
     if inputs.mode.distributed:
         callables = [name for name in inputs.usage.names if inputs.kind(name).form == "callable"]
         check_sharding(batches, semantics.sharded, callables)
-    results = lower_with_formulas(partial(_satisfaction, axioms, batches), inputs, semantics)
+    results = lower_with_formulas(partial(_satisfaction, axioms, zero, batches), inputs, semantics)
     return [inputs.scalar(semantics.sat.p), *(op(ops.OWNED, result) for result in results)]
 
 
-def _satisfaction(axioms: Sequence[Axiom], batches: Sequence[Batch], formulas: Formulas) -> list[Node]:
+def _satisfaction(
+    axioms: Sequence[Axiom], zero: Collection[float | str], batches: Sequence[Batch], formulas: Formulas
+) -> list[Node]:
     inputs, aggregate = formulas.inputs, formulas.semantics.sat
     parts, counted = [], []
     for batch in batches:
         scope = formulas.terms.batch_scope(batch)
         node = formulas.lower(batch.formula, scope)
         parts.append(_Part(node, scope.axes[0] if scope.axes else None, batch.places))
-        if not inputs.mode.validate and may_be_left_out(batch.statement):
-            node = op(ops.UNLESS_LEFT_OUT, node, inputs.scalar(batch.statement.weight or 0.0), axes=node.axes)
+        if batch.statement.weight in zero:
+            node = pointwise(prims.LEFT_OUT, node)
         counted.append(parts[-1]._replace(node=node))
     sides = _side_by_side(counted, formulas)
     (axis,) = sides[Side.TRUTH].node.axes

@@ -34,6 +34,14 @@ class Mask(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class Trial:
+    """A guard is being tried on candidates for a sample, round after round."""
+
+    before: "Scope"  # of all combinations
+    shared: list[Node] = field(default_factory=list)  # outputs that are computed once, for all rounds
+
+
+@dataclass(frozen=True, eq=False)
 class Scope:
     origin: Origin
     axes: Axes = ()
@@ -42,7 +50,8 @@ class Scope:
     masks: tuple[Mask, ...] = ()
     outer: Indexes = field(default_factory=dict)  # each axis around the innermost quantifier, as an index
     repeats: Node = NOTHING  # how many instances each sampled one stands for
-    trial: Node | None = None  # set where a guard is tried on candidates, whose calls no other use shares
+    trial: "Trial | None" = None
+    domains: tuple[str, ...] = ()  # of the variables so far
     draws: int | None = None  # of the next quantifier's sample
     depth: int = 0
     level: int = 0  # axes made so far; as their names, it makes axioms share nodes up to renaming

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from fol.syntax import core
-from fol.syntax.core import Term
+from fol.syntax.core import Term, descendants
 
 from ...runtime.data.subjects import Subject
 from ...runtime.execute.reductions import Origin
@@ -19,7 +19,7 @@ from ..ir.nodes import NOTHING, Axes, Axis, Node, Output, Site
 from ..rewrite.batch_axioms import Batch
 from ..rewrite.templates import Counter, Slot
 from .inputs import Inputs
-from .scope import Scope, conjunction
+from .scope import Scope, Trial, conjunction
 
 ROW_NUMBERS = "integers"
 WIDEST = node_of(torch.float64)
@@ -42,7 +42,7 @@ class Terms:
     def __init__(self, bound: Inputs) -> None:
         self.inputs = bound
         self._operations: dict[str, Subject] = {}
-        self._in_trials: dict[tuple[Subject, Node], Subject] = {}
+        self._in_trials: dict[tuple[Subject, Trial], Subject] = {}
 
     def batch_scope(self, batch: Batch) -> Scope:
         scope = Scope(
@@ -59,7 +59,7 @@ class Terms:
         size = self.inputs.size(variable.domain) if variable.among is None else node_of(len(variable.among))
         scope, axis = scope.with_axis(size, leading=self.inputs.symbols[variable.domain].role == "family")
         rows = build.iota(axis) if variable.among is None else const(variable.among, (axis,))
-        return scope.with_indexes({variable.name: rows})
+        return replace(scope, domains=(*scope.domains, variable.domain)).with_indexes({variable.name: rows})
 
     def needed(self, scope: Scope, axes: Axes) -> Node:
         return scope.needed(axes, self.inputs.device)
@@ -175,7 +175,7 @@ class Terms:
         axes = build.axes_of(argument.rows for argument in arguments)
         needed = conjunction([self.needed(scope, axes), where]) if arguments else NOTHING
         origins = tuple(argument.origin for argument in arguments)
-        if scope.trial is not None:
+        if scope.trial is not None:  # no other use can share a call that is made in each round
             subject = self._in_trials.setdefault((subject, scope.trial), replace(subject))
         pools = tuple(argument.pool or NOTHING for argument in arguments)
         rows, bounds = tuple(each.rows for each in arguments), tuple(each.bound for each in arguments)
@@ -186,9 +186,19 @@ class Terms:
     def call_symbol(
         self, name: str, arguments: Sequence[Term], scope: Scope, where: Node = NOTHING
     ) -> Pooled:
-        callee = self.inputs.binding(name)
-        floats = op(ops.FLOAT_TYPE, self._float_type(arguments, scope, self.inputs.float_type), callee)
-        pooled = [self.pooled(argument, scope, floats) for argument in arguments]
+        if scope.trial is not None and where is NOTHING:
+            before = scope.trial.before
+            terms = [term for argument in arguments for term in descendants(argument)]
+            rows = filter(None, [self.rows(term, before) for term in terms])
+            if len(set(build.axes_of(rows)) & set(before.own_axes)) < 2:
+                whole = self.call_symbol(name, arguments, before)
+                scope.trial.shared.append(node_of(whole.pool))
+                return whole._replace(
+                    rows=take(whole.rows, {axis: scope.indexes[axis] for axis in before.axes})
+                )
+        callee, domains = self.inputs.binding(name), filter(None, map(self.inputs.individuals, scope.domains))
+        nearby = self._float_type(arguments, scope, op(ops.FLOAT_TYPE, self.inputs.float_type, *domains))
+        pooled = [self.pooled(argument, scope, op(ops.FLOAT_TYPE, nearby, callee)) for argument in arguments]
         return self.call(callee, self.inputs.subject(name), pooled, scope, where)
 
     def table_indexes(self, name: str, arguments: Sequence[Term], scope: Scope) -> list[tuple[Node, Node]]:

@@ -32,7 +32,7 @@ from ..ir.nodes import (
 from ..ir.traversal import eager, frontier, substitute, walk
 
 # These need whole tensors from the region, so they and all that follows them stay outside it.
-_AFTERWARDS = (ops.OWNED, ops.ACROSS_RANKS, ops.UNLESS_LEFT_OUT, ops.WITH_EDGES, ops.MOVED_TABLE)
+_AFTERWARDS = (ops.OWNED, ops.ACROSS_RANKS, ops.WITH_EDGES, ops.MOVED_TABLE)
 _ENTRIES = (ops.AS_FLOATS, ops.CHECK_TRUTHS, ops.ADMIT_USED, ops.TRUTH_TYPE)
 
 

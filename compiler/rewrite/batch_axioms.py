@@ -4,7 +4,7 @@ forall x, y: ride(x, y) -> ~Dog(x)
 forall a, b: wear(a, b) -> Person(a)    become    forall x, y: {ride, wear}[k](x, y) -> {~Dog, Person}[k](x)
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from fol.syntax.core import Formula
@@ -21,22 +21,17 @@ class Batch(NamedTuple):
     title: str
 
 
-def may_be_left_out(statement: Statement) -> bool:
-    return statement.weight == 0 or isinstance(statement.weight, str)
-
-
 def batch_axioms(
     axioms: Sequence[Axiom],
     symbols: Mapping[str, Symbol],
     enabled: bool,
     vary_guards: bool = True,
-    may_be_nan: bool = False,
+    zero: Collection[float | str] = (),
 ) -> list[Batch]:
-    """With `may_be_nan`, axioms whose weight may be 0 are kept apart, to keep NaN from the others."""
+    """Axioms with a weight among `zero` are kept apart from those that count."""
     by_sample: dict[Hashable, list[int]] = {}
     for place, axiom in enumerate(axioms):
-        apart = axiom.statement.weight if may_be_nan and may_be_left_out(axiom.statement) else None
-        by_sample.setdefault((axiom.statement.sample, apart), []).append(place)
+        by_sample.setdefault((axiom.statement.sample, axiom.statement.weight in zero), []).append(place)
     batches = []
     for places in by_sample.values():
         formulas = [axioms[place].formula for place in places]

@@ -1,7 +1,9 @@
 """Telling the user of axioms that reach a network only where no gradient flows."""
 
+import inspect
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 from torch import Tensor, nn
@@ -62,6 +64,10 @@ class _Survey:
             self._parameters[symbol] = set(map(id, tensors)) & trained
             if not any(tensor.requires_grad for tensor in tensors):
                 self._fixed.add(symbol)
+        self._hidden = {
+            symbol: {id(each) for module in _named_in(grounding) for each in module.parameters()} & trained
+            for symbol, grounding in theory.groundings.current().items()
+        }
         axioms = [axiom for axiom in theory.knowledge.axioms if axiom.statement.weight != 0]
         self._axioms = [(axiom.statement, self._uses(axiom)) for axiom in axioms]
 
@@ -76,7 +82,7 @@ class _Survey:
         found: dict[Statement, set[str]] = {}
         for statement, uses in self._axioms:
             for symbol in uses.crisp:
-                parameters = self._parameters.get(symbol)
+                parameters = self._parameters.get(symbol, self._hidden.get(symbol))
                 if parameters and (uses.smooth <= self._fixed or not parameters & learning):
                     found.setdefault(statement, set()).add(symbol)
         return [_finding(statement, symbols) for statement, symbols in found.items()]
@@ -101,7 +107,7 @@ class _Survey:
             if isinstance(node, core.Quantifier):
                 stack += [(node.body, is_crisp), *([(node.guard, True)] if node.guard else [])]
                 continue
-            symbol, parts = _symbol_of(node), list(_parts(node))
+            symbol, parts = _symbol_of(node), core.children(node)
             is_relation = isinstance(node, core.Atom) and self._symbols[node.symbol].role == "relation"
             is_crisp = is_crisp or is_relation or isinstance(node, core.Comparison)
             if symbol is not None:
@@ -113,6 +119,20 @@ class _Survey:
         return uses
 
 
+def _named_in(grounding: object) -> list[nn.Module]:
+    """The modules that a plain function names."""
+    if not inspect.isfunction(grounding):
+        return []
+    with suppress(ValueError):  # a name that is not assigned yet
+        names = inspect.getclosurevars(grounding)
+        return [
+            each
+            for each in (*names.nonlocals.values(), *names.globals.values())
+            if isinstance(each, nn.Module)
+        ]
+    return []
+
+
 def _symbol_of(node: core.Expression) -> str | None:
     match node:
         case core.Atom(symbol=name) | core.Apply(function=name) | core.Constant(name=name):
@@ -122,14 +142,6 @@ def _symbol_of(node: core.Expression) -> str | None:
         case core.Similar():
             return "~="
     return None
-
-
-def _parts(node: core.Expression) -> Iterator[core.Expression]:
-    for field in getattr(node, "__match_args__", ()):
-        value = getattr(node, field)
-        for part in value if isinstance(value, tuple) else (value,):
-            if isinstance(part, core.Expression):
-                yield part
 
 
 def _finding(statement: Statement, symbols: set[str]) -> Diagnostic:

@@ -1,8 +1,11 @@
 """What a model's theories hold, found by the documented keys of their `state_dict`s."""
 
 from collections.abc import Iterator
+from hashlib import sha256
+from numbers import Real
 from urllib.parse import unquote
 
+import numpy
 from torch import Tensor, nn
 
 from fol import Theory
@@ -31,8 +34,26 @@ def bound_data(model: nn.Module) -> Iterator[tuple[str, str, Tensor]]:
     for place, module in model.named_modules(remove_duplicate=False):
         if isinstance(module, Theory):
             prefix = f"{place}.groundings." if place else "groundings."
-            for key, tensor in module.groundings.named_buffers(recurse=False, remove_duplicate=False):
-                yield prefix + key, _symbol_of(key), tensor
+            # The state has an array's present values, even if the buffer is only a copy of it.
+            state = module.groundings.state_dict(keep_vars=True)
+            for key, _ in module.groundings.named_buffers(recurse=False, remove_duplicate=False):
+                yield prefix + key, _symbol_of(key), state[key]
+
+
+def plain_data(model: nn.Module) -> dict[str, str]:
+    """Numbers and lists of tuples bound in `fol.compile` are in no `state_dict`. This has a digest of each."""
+    digests = {}
+    for place, module in model.named_modules():
+        if isinstance(module, Theory):
+            held = held_by(module)
+            for symbol, value in module.groundings.current().items():
+                if symbol not in held and isinstance(value, Real | list | tuple | set | frozenset):
+                    items = sorted(value) if isinstance(value, set | frozenset) else value
+                    text = repr(numpy.asarray(items, dtype=float).tolist())
+                    digests[f"`{symbol}`" + (f" of `{place}`" if place else "")] = sha256(
+                        text.encode()
+                    ).hexdigest()
+    return digests
 
 
 def _symbol_of(key: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from fol.syntax import KnowledgeBase
+from fol.training.groundings import plain_data
 from fol.training.weights import UNSHAPED, layout
 
 _MEANING = ("logic", "implies", "forall", "exists", "sat", "space")
@@ -30,7 +31,7 @@ def identify(model: nn.Module, given: dict[str, Any]) -> dict[str, Any]:
     for name, entry in model.state_dict().items():
         if isinstance(entry, Tensor) and name not in implied:
             facts[f"`{name}`"] = layout(entry)
-    return {"facts": facts, "rules": rules}
+    return {"facts": facts, "rules": rules, "bound": plain_data(model)}
 
 
 def differences(saved: dict[str, Any], current: dict[str, Any]) -> list[str]:
@@ -40,6 +41,11 @@ def differences(saved: dict[str, Any], current: dict[str, Any]) -> list[str]:
         if changes := [line for line in list(unified_diff(old, new, n=0))[2:] if not line.startswith("@@")]:
             lines.append(f"{title} differ (- the checkpoint's, + this run's):")
             lines += _shortened([f"  {line[0]} {line[1:]}" for line in changes])
+    lines += [
+        f"what is bound to {symbol} has other values in the checkpoint"
+        for symbol, digest in saved.get("bound", {}).items()
+        if current["bound"].get(symbol) != digest
+    ]
     facts = [
         f"{name} is {was} in the checkpoint and {now} in this run"
         for name in saved["facts"] | current["facts"]

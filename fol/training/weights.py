@@ -46,14 +46,14 @@ def buffer_differences(model: nn.Module, optimizer: Optimizer, saved: Mapping[st
     """What this rank holds that does not fit its part of a checkpoint."""
     trained = _memory_of_parameters(model) | _memory_of_optimized(optimizer)
     symbols = {key: symbol for key, symbol, tensor in bound_data(model) if _memory(tensor) not in trained}
-    lines = []
+    present, lines = {key: tensor for key, _, tensor in bound_data(model)}, []
     for key, buffer in model.named_buffers(remove_duplicate=False):
         if key not in saved or is_lazy(buffer):
             continue
         if (was := layout(saved[key])) != (now := layout(buffer)):
             subject = f"the data bound to `{symbols[key]}` (`{key}`)" if key in symbols else f"`{key}`"
             lines.append(f"{subject} is {was} in the checkpoint and {now} in this run")
-        elif key in symbols and not _same_values(saved[key], buffer):
+        elif key in symbols and not _same_values(saved[key], present[key]):
             lines.append(f"the data bound to `{symbols[key]}` (`{key}`) has other values in the checkpoint")
     return lines
 

@@ -1,7 +1,8 @@
 """Calling groundings: once for each distinct tuple of arguments that some instance needs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..limits import Limits
-from ..tensors.indexing import Value, concatenate, items, map_value, split, tensors, unravel
+from ..tensors.indexing import Value, concatenate, map_value, owned, split, tensors, unravel
 from ..tensors.keys import distinct
 from ..tensors.reading import readable
 from .modules import leaves_behind, modules_of, rows_interact, trial
@@ -74,34 +75,51 @@ def call(
 ) -> Sequence[Value]:
     """For each shape and arguments that broadcast to it, the output for every combination, as rows.
 
-    A network's rows may interact, as under batch norm. So it gets as one batch all that fit together.
+    Its rows may interact, as under batch norm. So it gets as one batch all that fit together.
     """
-    crossed = [prod(shape) for shape, *_ in calls if len(shape) > 1]
-    for rows in crossed:
-        limits.allow_list(rows, subject.span)
-    is_large = max(crossed, default=0) > CHUNK_ROWS
-    is_network = (is_large or len(calls) > 1) and bool(modules_of(grounding))
-    if is_large and not (is_network and _needs_one_batch(grounding, subject, calls)):
+    counts, is_large = [prod(shape) for shape, *_ in calls], False
+    for rows, (shape, *_) in zip(counts, calls, strict=True):
+        if len(shape) > 1:
+            limits.allow_list(rows, subject.span)
+            is_large = is_large or rows > CHUNK_ROWS
+    if is_large and not _needs_one_batch(grounding, subject, calls):
         return [_call_in_chunks(grounding, subject, shape, arguments) for shape, *arguments in calls]
-    batches = [[_rows(argument, shape) for argument in arguments] for shape, *arguments in calls]
-    counts = [prod(shape) for shape, *_ in calls]
-    if not is_network:
-        return [_call(grounding, subject, count, batch) for count, batch in zip(counts, batches, strict=True)]
-    alike: dict[str, list[int]] = {}
-    for at, batch in enumerate(batches):
-        alike.setdefault(_form(batch), []).append(at)
-    outputs: dict[int, Value] = {}
+    alike: dict[Hashable, list[int]] = {}
+    for at, (shape, *arguments) in enumerate(calls):
+        alike.setdefault(_form(arguments, len(shape)) if len(calls) > 1 else None, []).append(at)
+    outputs: list[Value] = [None] * len(calls)
     for places in alike.values():
         parts = [counts[at] for at in places]
-        whole = concatenate(*[batches[at] for at in places]) if len(places) > 1 else batches[places[0]]
-        outputs.update(zip(places, split(_call(grounding, subject, sum(parts), whole), parts), strict=True))
-    return [outputs[at] for at in range(len(calls))]
+        output = _call(grounding, subject, sum(parts), _batch([calls[at] for at in places]))
+        for at, part in zip(places, split(output, parts), strict=True):
+            outputs[at] = part
+    return outputs
 
 
-def _form(value: Value) -> str:
+def _batch(calls: Sequence[Sequence[Any]]) -> list[Value]:
+    """Always a copy: a callable may write to its arguments, which are the user's data, kept, or shared."""
+    shape, *arguments = calls[0]
+    if len(calls) == 1:
+        return [map_value(partial(_copied_rows, shape), argument) for argument in arguments]
+    columns = zip(
+        *[[_rows(argument, shape) for argument in arguments] for shape, *arguments in calls], strict=True
+    )
+    return [concatenate(*column) for column in columns]
+
+
+def _copied_rows(shape: Sequence[int], value: Tensor) -> Tensor:
+    features = value.shape[len(shape) :]
+    if len(shape) == 1 and value.shape[0] == shape[0]:
+        return value.clone()
+    return owned(value.expand((*shape, *features))).view(prod(shape), *features)
+
+
+def _form(value: Value, rank: int) -> Hashable:
     if isinstance(value, Tensor):
-        return f"{value.dtype} {value.device} {list(value.shape[1:])}"
-    return f"{list(value) if isinstance(value, Mapping) else ''}({', '.join(map(_form, items(value)))})"
+        return value.dtype, value.device, value.shape[rank:]
+    if isinstance(value, list | tuple):
+        return tuple([_form(part, rank) for part in value])
+    return frozenset((key, _form(part, rank)) for key, part in value.items())
 
 
 def _needs_one_batch(grounding: Callable[..., Any], subject: Subject, calls: Sequence[Sequence[Any]]) -> bool:
@@ -111,7 +129,7 @@ def _needs_one_batch(grounding: Callable[..., Any], subject: Subject, calls: Seq
     places = torch.randint(prod(shape), (TRIAL_ROWS,), generator=torch.Generator().manual_seed(0))
     index = tuple(unravel(places, shape))
     sample = map_value(lambda leaf: leaf.expand(*shape, *leaf.shape[len(shape) :])[index], arguments)
-    return rows_interact(lambda *batch: _call(grounding, subject, length(batch), batch), grounding, sample)
+    return rows_interact(lambda *batch: _call(grounding, subject, length(batch), batch), sample)
 
 
 def _call_in_chunks(
@@ -121,13 +139,14 @@ def _call_in_chunks(
     chunks = []
     for start in range(0, max(shape[0], 1), step):
         part = (min(step, shape[0] - start), *shape[1:])
-        batch = [_rows(argument, part) for argument in _slice(arguments, start, step)]
+        batch = _batch([(part, *_slice(arguments, start, step))])
         chunks.append(_call(grounding, subject, prod(part), batch))
     return concatenate(*chunks) if len(chunks) > 1 else chunks[0]
 
 
 def _call(grounding: Callable[..., Any], subject: Subject, rows: int, batch: Sequence[Value]) -> Value:
-    batch = [map_value(subject.handed_over, argument) for argument in batch]
+    if subject.home is not None:
+        batch = [map_value(subject.handed_over, argument) for argument in batch]
     if rows == 0:
         return _call_on_nothing(grounding, subject, batch)
     try:
@@ -159,8 +178,7 @@ def _rows(value: Value, shape: Sequence[int]) -> Value:
     if len(shape) == 1 and value.shape[0] == shape[0]:
         return value
     features = value.shape[len(shape) :]
-    # A copy of an expanded constant, as `.view` in a model fails on a stride of 0.
-    return value.expand((*shape, *features)).reshape(prod(shape), *features).contiguous()
+    return value.expand((*shape, *features)).reshape(prod(shape), *features)
 
 
 def _checked(output: Any, subject: Subject, rows: int) -> Value:
@@ -206,9 +224,12 @@ def _call_on_nothing(grounding: Callable[..., Any], subject: Subject, arguments:
         *(part for module in modules_of(grounding) for part in module.parameters()),
     ]
     if not torch.compiler.is_compiling():
-        with suppress(Exception), trial(grounding):
+        with suppress(Exception), trial() as modules:
             output = _checked(grounding(*arguments), subject, 0)
             linked = [leaf for part in tensors(output) for leaf in leaves_behind(part)]
+            # A dense gradient, even of zeros, would stop the optimizer of a sparse embedding.
+            sparse = {id(module.weight) for module in modules if getattr(module, "sparse", False) is True}
+            linked = [leaf for leaf in linked if id(leaf) not in sparse]
     zero = sum(
         tensor.unsqueeze(0)[:0].sum().to(subject.device)
         for tensor in linked

@@ -189,14 +189,6 @@ def axiom_weights(shares: Tensor, owners: Tensor, averages: bool, *weights: floa
     return result / result.detach().amax().clamp(min=1e-300) if averages else result
 
 
-def unless_left_out(truths: Tensor, weight: float | Tensor) -> Tensor:
-    """NaN times a weight of 0 is still NaN, in sat and in its gradient."""
-    is_lost = truths.isnan() & (weight == 0)
-    if readable(truths):
-        return torch.zeros_like(truths) if is_lost.any() else truths
-    return truths.masked_fill(is_lost, 0)
-
-
 def check_weights(weights: Tensor, span: Span, must_be_equal: bool) -> Tensor:
     if readable(weights):
         positive = weights[weights > 0]

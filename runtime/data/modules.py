@@ -1,8 +1,10 @@
 """What can be found out about the networks behind a callable, without changing them."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from threading import get_ident
 from types import FunctionType
 from typing import Any
 
@@ -30,40 +32,47 @@ def modules_of(grounding: Any) -> list[nn.Module]:
 
 
 @contextmanager
-def trial(grounding: Any) -> Iterator[None]:
-    """Calls in this block leave no trace in running statistics."""
-    training = [part for module in modules_of(grounding) for part in module.modules() if part.training]
-    held = [
-        (part._buffers, name, buffer)
-        for part in training
-        for name, buffer in part._buffers.items()
-        if buffer is not None and not nn.parameter.is_lazy(buffer)
-    ]
-    for buffers, name, buffer in held:
-        buffers[name] = buffer.clone()
+def trial() -> Iterator[list[nn.Module]]:
+    """Calls in this block leave no trace in running statistics. It gives the modules that they reach.
+
+    Only a hook on all modules can find those that a function hides; it ignores other threads.
+    """
+    thread, reached, held = get_ident(), dict[nn.Module, None](), list[tuple[nn.Module, str, Tensor]]()
+
+    def protect(module: nn.Module, _: object) -> None:
+        if get_ident() == thread and module not in reached:
+            reached[module] = None
+            modules.append(module)
+            for name, buffer in module._buffers.items() if module.training else ():
+                if buffer is not None and not nn.parameter.is_lazy(buffer):
+                    held.append((module, name, buffer))
+                    module._buffers[name] = buffer.clone()
+
+    modules: list[nn.Module] = []
     try:
-        yield
+        with nn.modules.module.register_module_forward_pre_hook(protect):
+            yield modules
     finally:
-        for buffers, name, buffer in held:
-            buffers[name] = buffer
+        for module, name, buffer in held:
+            module._buffers[name] = buffer
 
 
-def rows_interact(call: Callable[..., Value], grounding: Any, sample: Sequence[Value]) -> bool:
+def rows_interact(call: Callable[..., Value], sample: Sequence[Value]) -> bool:
     """Whether the output for the first third of the sample's rows depends on which other third joins it."""
-    parts = [part for module in modules_of(grounding) for part in module.modules()]
-    if any(isinstance(part, _BatchNorm) and (part.training or part.running_mean is None) for part in parts):
-        return True
     leaf = tensors(sample)[0]
     first, *others = torch.arange(len(leaf), device=leaf.device).chunk(3)
     outputs = []
     for other in others:
-        rows = torch.cat([first, other])
+        batch = map_value(operator.itemgetter(torch.cat([first, other])), sample)
         same_dropout = torch.random.fork_rng(
             [] if leaf.is_cpu else [leaf.device], device_type=leaf.device.type
         )
-        with trial(grounding), same_dropout, torch.no_grad():
-            output = call(*map_value(lambda part: part[rows], sample))  # noqa: B023
-        outputs.append([part[: len(first)] for part in tensors(output)])
+        with trial() as modules, same_dropout, torch.no_grad():
+            outputs.append([part[: len(first)] for part in tensors(call(*batch))])
+        if any(
+            isinstance(each, _BatchNorm) and (each.training or each.running_mean is None) for each in modules
+        ):
+            return True
     return not all(torch.allclose(a, b, 1e-6, 0, equal_nan=True) for a, b in zip(*outputs, strict=True))
 
 

@@ -27,10 +27,7 @@ class Subject:
         return f"{self.role} `{self.name}`"
 
     def handed_over(self, argument: Tensor) -> Tensor:
-        """Row numbers are kept from call to call, and so a callable gets a copy."""
-        if self.home is not None:
-            return moved(argument, self.home)
-        return argument.clone() if argument.dtype == torch.long and argument.ndim == 1 else argument
+        return argument if self.home is None else moved(argument, self.home)
 
     def taken_back(self, output: Tensor) -> Tensor:
         return output if self.home is None else output.to(self.device)

@@ -17,6 +17,7 @@ from ..tensors.indexing import Value, common_shape, map_value, tensors
 from ..tensors.reading import readable
 from ..tensors.sums import LONGEST_RUN
 from ..truth.means import safe_power
+from .modules import modules_of
 from .subjects import Subject, describe
 
 OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -207,10 +208,12 @@ def float_type(fallback: torch.dtype | None, *values: Any) -> torch.dtype:
     """The type that a Python float takes beside these values, or beside a module's parameters."""
     found = []
     for value in values:
-        if isinstance(value, torch.nn.Module):
-            found += [leaf.dtype for leaf in islice(value.parameters(), 1) if leaf.is_floating_point()]
-        elif not callable(value):
-            found += [leaf.dtype for leaf in tensors(value) if leaf.is_floating_point()]
+        weights = (
+            [leaf for module in modules_of(value) for leaf in islice(module.parameters(), 1)]
+            if callable(value)
+            else tensors(value)
+        )
+        found += [leaf.dtype for leaf in weights if leaf.is_floating_point()]
     return reduce(torch.promote_types, found) if found else fallback or torch.get_default_dtype()
 
 

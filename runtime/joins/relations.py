@@ -138,6 +138,7 @@ class RelationReader:
         could_list = rows.shape[1:] == (arity,) or (arity, rows.ndim) == (1, 1)
         columns = rows.view(-1, arity).t() if could_list else rows
         if not is_set and not isinstance(items[0], tuple) and not rows.is_floating_point():
+            rows = rows.flatten() if (arity, rows.shape[1:]) == (1, (1,)) else rows  # a column
             if rows.dtype == torch.bool:
                 return rows, False
             if self._fits_table(rows, sizes) and (not could_list or self._is_no_list(columns, sizes)):

@@ -31,6 +31,7 @@ def sampling(
     device: torch.device,
     limits: Limits,
     span: Span,
+    *_computed_first: object,
 ) -> list[Tensor]:
     """`draws` random combinations, or all of them if there are no more; and last, how many each stands for.
 

@@ -73,6 +73,9 @@ class Contraction(Shortcut):
         with _without_autocast(device.type):
             for dtype in (torch.float32, torch.float64)[not suits_float32 :]:
                 weights, typed = [mask.to(device, dtype) for mask in masks], [f.to(dtype) for f in factors]
+                scale = None
+                if dtype == torch.float64 and self.reducer.averages and not is_opposite:
+                    typed, scale = _scaled(typed, exponent, in_log)
                 products = (
                     _shortfalls(typed, p, in_log) if is_opposite else [[_power(f, p, in_log) for f in typed]]
                 )
@@ -82,11 +85,13 @@ class Contraction(Shortcut):
                 # No term of a shortfall is smaller than a factor, and no negative power than 1.
                 degree = 1 / len(factors) if is_opposite else exponent
                 if high < ceiling and (
-                    low > floor or degree < 0 or _cannot_underflow(factors, degree, in_log, floor)
+                    low > floor or degree < 0 or _cannot_underflow(typed, degree, in_log, floor)
                 ):
                     repeats = self._repeats(self.factors + self.masks, size_of)
                     sums = self._laid_out(sums if repeats == 1 else sums * repeats)
-                    found = Sums(sums, self._mass(weights, size_of), own_type, low * repeats, high * repeats)
+                    found = Sums(
+                        sums, self._mass(weights, size_of), own_type, low * repeats, high * repeats, scale
+                    )
                     return conclude(found, p, self.reducer, vacuous)
         return None
 
@@ -159,6 +164,14 @@ def _power(factor: Tensor, p: Exponent, in_log: bool) -> Tensor:
         squares: Tensor = _Square.apply(factor)
         return squares
     return safe_power(factor, p) if 0 < p < 1 else power(factor, p)
+
+
+def _scaled(factors: Sequence[Tensor], p: float, in_log: bool) -> tuple[list[Tensor], Tensor]:
+    """Each over the value that dominates its powers, so that those stay in range; and the product of these."""
+    peaks = [factor.detach().amax() if p > 0 else factor.detach().amin() for factor in factors]
+    peaks = [peak.masked_fill(peak < ZERO_BOUND, 0) if in_log else peak + (peak == 0) for peak in peaks]
+    quotients = list(map(torch.sub if in_log else torch.div, factors, peaks))
+    return quotients, reduce(torch.add if in_log else torch.mul, peaks)
 
 
 def _shortfalls(values: Sequence[Tensor], p: Exponent, in_log: bool) -> list[list[Tensor]]:

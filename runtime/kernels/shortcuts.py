@@ -45,6 +45,7 @@ class Sums(NamedTuple):
     dtype: torch.dtype  # of the truths
     low: float  # the least of the sums
     high: float
+    scale: Tensor | None  # by which the truths were divided
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +86,15 @@ def conclude(sums: Sums, p: Exponent, reducer: Reducer, vacuous: float) -> Parti
         values = to_log(values) / p
     elif isinstance(p, Tensor) or p != 1:
         values = safe_power(values, 1 / p) if sums.low == 0 else values ** (1 / p)
-    if reducer.in_log or p < 0 or isinstance(mass, Tensor) or sums.high >= (mass if reducer.averages else 1):
+    if sums.scale is not None:
+        values = values + sums.scale if reducer.in_log else values * sums.scale
+    if (
+        sums.scale is not None
+        or reducer.in_log
+        or p < 0
+        or isinstance(mass, Tensor)
+        or sums.high >= (mass if reducer.averages else 1)
+    ):
         values = (unrounded if reducer.averages else at_most)(values, 0 if reducer.in_log else 1)
     values = values.to(sums.dtype)
     return values.masked_fill(mass == 0, vacuous) if isinstance(mass, Tensor) else values, mass

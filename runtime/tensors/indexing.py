@@ -37,7 +37,8 @@ def tensors(value: Value) -> list[Tensor]:
 def concatenate(*values: Value) -> Value:
     if isinstance(values[0], Tensor):
         return torch.cat(values)
-    return rebuild(values[0], [concatenate(*parts) for parts in zip(*map(items, values), strict=True)])
+    keys = values[0].keys() if isinstance(values[0], Mapping) else range(len(values[0]))
+    return rebuild(values[0], [concatenate(*[value[key] for value in values]) for key in keys])
 
 
 def split(value: Value, lengths: Sequence[int]) -> Sequence[Value]:

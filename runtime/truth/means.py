@@ -143,6 +143,9 @@ class _PowerMean(torch.autograd.Function):
         if root is None and p == 2 and not any(ctx.needs_input_grad[1:]):
             slopes = values * groups.spread(share / means)
             return slopes if groups.weights is None else slopes * groups.weights, None, None, None, None
+        if torch.is_grad_enabled() and groups.weights is not None and not ctx.needs_input_grad[1]:
+            # What is left out gets no slope, but its ratio could still put NaN in a second derivative.
+            values = torch.where(groups.weights > 0, values, groups.spread(means.detach()))
         if root is None:
             ratios = values / groups.spread(means)
         else:

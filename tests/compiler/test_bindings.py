@@ -191,6 +191,7 @@ def test_groundings_follow_the_theory_to_cuda():
     [
         ([0, 0, 1, 1, 1], [2, 3, 4]),
         ([False, False, True, True, True], [2, 3, 4]),
+        ([[0], [0], [1]], [2]),
         ([1, 1], [0, 1]),
         ([0, 0], []),
         ([1], [0]),

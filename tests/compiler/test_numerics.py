@@ -228,7 +228,7 @@ def test_paired_and_crossed_rows_of_the_same_data(crossed_first):
     result = fol.compile("\n".join(axioms[:: -1 if crossed_first else 1]), forall="mean")(
         Both=(a, a), A=a, B=a, P=p
     )
-    assert sorted(seen) == [10, 100]
+    assert seen == [10 + 100]
     assert (result["paired"].item(), result["crossed"].item()) == pytest.approx((1, 0.1))
 
 

@@ -131,3 +131,24 @@ def test_torch_jit_trace_is_refused():
         function(*inputs)
         with pytest.raises(fol.Error, match=r"torch\.jit\.trace"):
             torch.jit.trace(function, inputs)
+
+
+@pytest.mark.parametrize(
+    "source", ["forall x: P(x)", "forall x: P(x.v) | Q(x.v)", "forall x: P(f(x)) | Q(f(x))"]
+)
+def test_a_network_that_works_in_place_changes_neither_the_data_nor_another_atom(source):
+    def truth(inplace):
+        data = torch.tensor([-1.0, 2.0])
+        first = torch.nn.Sequential(torch.nn.ReLU(inplace), torch.nn.Sigmoid())
+        groundings = {"P": first, "Q": torch.sigmoid, "f": torch.clone}
+        theory = fol.compile(source, {name: g for name, g in groundings.items() if f"{name}(" in source})
+        return theory(Thing={"v": data} if ".v" in source else data).sat.item(), data.tolist()
+
+    assert truth(inplace=True) == truth(inplace=False)
+
+
+def test_a_bound_view_of_a_parameter_follows_it_after_loading():
+    vectors = torch.nn.Embedding(4, 2)
+    theory = fol.compile("forall x: x ~= f(3)", {"Thing": vectors.weight[:3], "f": vectors})
+    theory.load_state_dict({key: value + 1 for key, value in theory.state_dict().items()})
+    assert theory.state_dict()["groundings.g_Thing"].data_ptr() == vectors.weight.data_ptr()

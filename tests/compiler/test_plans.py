@@ -108,3 +108,16 @@ def test_the_verifier_can_fail():
     ]:
         with pytest.raises(AssertionError, match=message):
             verify([wrong], gone={Pending})
+
+
+@pytest.mark.parametrize("space", ["linear", "log"])
+def test_tiny_errors_under_a_high_power_keep_the_contraction(space):
+    bindings = {
+        "R": (1e-9 * (1 + torch.rand(60, 60))).double().requires_grad_(),
+        "S": torch.rand(60, 60).double(),
+    }
+    theories = (
+        fol.compile(RULE, forall="pmean_error(20)", space=space, **more)
+        for more in ({"max_instances": FEW}, {"optimize": False})
+    )
+    torch.testing.assert_close(*(theory(bindings).loss for theory in theories), rtol=1e-6, atol=0)

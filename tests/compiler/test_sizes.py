@@ -243,3 +243,53 @@ def test_in_log_space_truths_of_zero_and_one_have_their_linear_gradient(aggregat
         return [torch.autograd.grad(v, (p, z), retain_graph=True, materialize_grads=True) for v in read]
 
     torch.testing.assert_close(slopes("log"), slopes("linear"))
+
+
+def test_a_network_that_a_function_hides_gets_one_batch_too():
+    nets = {"p": nn.Sequential(nn.BatchNorm1d(1), nn.Sigmoid())}
+    a, b = torch.randn(400, 1) + 3, torch.randn(3, 1) - 3
+    theory = fol.compile("forall x in A, y in A: P(x, y)\nforall x in B: P(x, x)", forall="mean")
+    bindings = {"A": {"v": a, "w": a}, "B": {"w": b + 9, "v": b}, "P": lambda x, _: nets["p"](x["v"])}
+    truths = theory(bindings).truths
+    assert nets["p"][0].num_batches_tracked == 1
+    torch.testing.assert_close(truths[1], nets["p"](torch.cat([a.repeat(400, 1), b]))[-3:].mean())
+
+
+def test_a_sample_shares_a_function_of_one_variable_with_its_guard():
+    net = nn.Sequential(nn.Linear(2, 8), nn.Dropout(), nn.Linear(8, 1))
+    seen = batch_sizes(net)
+    theory = fol.compile("@sample(64) forall x, y where f(x) > f(y): f(x) > f(y)", {"f": net})
+    assert theory(Thing=torch.randn(300, 2)).sat == 1
+    assert [size for size in seen if size] == [300]
+
+
+def test_an_empty_batch_leaves_a_sparse_embedding_sparse():
+    vectors = nn.Embedding(3, 1, sparse=True)
+    theory = fol.compile("forall x where x > 5: P(x) & Q", {"P": fol.logits(vectors), "Thing": 3})
+    theory(Q=torch.tensor(0.5, requires_grad=True)).loss.backward()
+    assert vectors.weight.grad is None
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_float_for_a_function_has_the_type_of_its_own_axioms_data(dtype):
+    theory = fol.compile("a: forall x: x = g(0.1)\nB", {"g": lambda value: value})
+    assert theory(Thing=torch.tensor([0.1]), B=torch.tensor(0.5, dtype=dtype))["a"] == 1
+
+
+@pytest.mark.parametrize("weight", ["0", "w"])
+@pytest.mark.parametrize("optimize", [True, False])
+def test_weight_zero_keeps_an_infinite_slope_out_of_the_gradient(weight, optimize):
+    points = torch.rand(3, requires_grad=True)
+    groundings = {"P": torch.sigmoid, "Near": lambda a, b: (-(a - b).square().sqrt()).exp()}
+    theory = fol.compile(
+        f"forall x: P(x)\n@weight({weight}) forall x, y: Near(x, y)", groundings, optimize=optimize
+    )
+    theory({"w": 0} if weight == "w" else {}, Thing=points).loss.backward()
+    assert (points.grad < 0).all()
+
+
+@pytest.mark.parametrize("aggregator", ["pmean(2)", "pmean(3)", "pmean_error(3)", "hmean"])
+def test_second_derivatives_with_a_group_that_a_mask_empties(aggregator):
+    theory = fol.compile(f"forall x: exists[{aggregator}] y where y < x: P(y)")
+    p = torch.tensor([0.2, 0.5, 0.7], dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradgradcheck(lambda p: theory(P=p).sat, p)

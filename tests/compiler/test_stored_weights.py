@@ -71,3 +71,9 @@ def test_weights_that_have_all_faded_load_and_are_no_theory():
 def test_an_axiom_may_be_named_like_anothers_clause():
     layer = fol.Enhancer("a: forall x: P(x) <-> Q(x)\n@weight(2) `a/1`: forall x: P(x) | Q(x)")
     assert fol.Enhancer(layer.source()).weights == layer.weights == {"a//1": 0.5, "a/2": 0.5, "a/1": 2}
+
+
+def test_state_dicts_can_be_averaged():
+    layer, state = enhancer(), stored("enhancer_with_digests.pt")
+    layer.load_state_dict({key: sum([value] * 3) / 3 for key, value in state.items()})
+    assert layer.weights == WEIGHTS

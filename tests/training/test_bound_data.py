@@ -89,3 +89,16 @@ def test_a_bound_tensor_that_the_optimizer_trains_is_a_weight(tmp_path):
 
     train(2, tmp_path / "run.pt")
     assert_same_weights(train(4, tmp_path / "run.pt"), train(4, None))
+
+
+@pytest.mark.parametrize("other", [{"E": [(0, 2)]}, {"w": 3}])
+def test_a_changed_list_or_number_is_refused(tmp_path, other):
+    def run(steps, **changed):
+        bound = {"P": torch.nn.Parameter(torch.full((3,), 0.5)), "E": [(0, 1)], "w": 2} | changed
+        theory = fol.compile("@weight(w) forall x, y where E(x, y): P(x) -> P(y)", bound)
+        return fol.fit(theory, steps=steps, checkpoint=tmp_path / "run.pt")
+
+    run(1)
+    with pytest.raises(fol.CheckpointError, match=f"bound to `{next(iter(other))}` has other values"):
+        run(2, **other)
+    assert run(2).step == 2

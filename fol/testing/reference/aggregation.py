@@ -82,6 +82,8 @@ class Aggregation:
         count = _total([weight for _, weight in terms])
         rest = [(value, weight / count) for value, weight in terms if value is not ZERO]
         if not rest or (p <= 0 and len(rest) < len(terms)):
+            for value, _ in rest:  # several zeros share a gradient
+                self._watch.kink(value)
             return ZERO
         if p == 0:
             self._watch.kink(p)
