@@ -58,7 +58,7 @@ class Compiled:
 
     @retry_if_deep
     def _driver(self, named_zero: tuple[str, ...]) -> Driver:
-        semantics, zero = self.semantics, (0, *named_zero)
+        semantics, zero = self.semantics, set[float | str]((0, *named_zero))
         batches = batch_axioms(self._axioms, self.symbols, "batch" in semantics.passes, zero=zero)
         usage = Usage(
             [batch.formula for batch in batches], self.symbols, [*self._weights, *semantics.exponents]

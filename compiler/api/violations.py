@@ -1,14 +1,14 @@
 """Finding each axiom's least true instances."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import count, repeat
+from typing import Any, NamedTuple
 
 import torch
 
 from fol.syntax import KnowledgeBase, show
-from fol.syntax.core import Formula, Variable
+from fol.syntax.core import Formula
 from fol.syntax.knowledge import Symbol
 from fol.syntax.limits import retry_if_deep
 
@@ -23,11 +23,48 @@ from ..rewrite.usage import Usage
 from ..setting import Mode
 
 
-@dataclass(frozen=True)
 class Instance:
-    truth: float
-    individuals: dict[str, int | str]  # for each variable a row, or a name if it has one
-    atoms: dict[str, float]  # an inner quantifier counts as one atom
+    """One of an axiom's instances. There may be thousands, so its details are put together when read."""
+
+    __slots__ = ("_details", "_place", "truth")
+
+    def __init__(self, truth: float, details: "_Details", place: int) -> None:
+        self.truth, self._details, self._place = truth, details, place
+
+    @property
+    def individuals(self) -> dict[str, int | str]:
+        """For each variable a row, or a name if it has one."""
+        legend, values = self._details.at(self._place)
+        return {
+            name: names[row] if names else row
+            for (name, names), row in zip(legend.variables, values, strict=False)
+        }
+
+    @property
+    def atoms(self) -> dict[str, float]:
+        """An inner quantifier counts as one atom."""
+        legend, values = self._details.at(self._place)
+        return dict(zip(legend.atoms, values[len(legend.variables) :], strict=True))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Instance) and repr(self) == repr(other)
+
+    def __repr__(self) -> str:
+        return f"Instance(truth={self.truth!r}, individuals={self.individuals!r}, atoms={self.atoms!r})"
+
+
+class _Legend(NamedTuple):
+    variables: list[tuple[str, tuple[str, ...]]]  # each with the names of its individuals
+    atoms: list[str]
+
+
+class _Details(NamedTuple):
+    legends: Sequence[_Legend]  # of a batch's axioms
+    columns: Sequence[Any]  # arrays of each variable's rows, then of each atom's truths
+    each: int  # instances for each axiom
+
+    def at(self, place: int) -> tuple[_Legend, list[Any]]:
+        return self.legends[place // self.each], [column.item(place) for column in self.columns]
 
 
 class Violations(Tabular, dict[str, list[Instance]]):
@@ -56,8 +93,11 @@ class ViolationFinder:
     def __init__(
         self, knowledge: KnowledgeBase, symbols: Mapping[str, Symbol], semantics: Semantics, k: int
     ) -> None:
-        self._axioms, self._symbols = knowledge.axioms, symbols
+        self._names = [axiom.name for axiom in knowledge.axioms]
         self._batches = batch_axioms(knowledge.axioms, symbols, enabled=True, vary_guards=False)
+        self._legends = [
+            [_legend(knowledge.axioms[at].formula, symbols) for at in batch.places] for batch in self._batches
+        ]
         usage = Usage([batch.formula for batch in self._batches], symbols, semantics.exponents)
         self._driver = Driver(
             Task(self._batches, usage, semantics, partial(lower_least, k), lists_instances=True)
@@ -66,31 +106,21 @@ class ViolationFinder:
     def find(self, bindings: Mapping[str, Any], validate: bool) -> Violations:
         with torch.no_grad():
             results = self._driver.run(bindings, Mode(validate))
-        found = Violations((axiom.name, []) for axiom in self._axioms)
-        for batch, result in zip(self._batches, results, strict=True):
-            columns = [column.reshape(len(batch.places), column.shape[-1]).tolist() for column in result]
-            for place, *own in zip(batch.places, *columns, strict=True):
-                axiom = self._axioms[place]
-                found[axiom.name] = self._instances(axiom.formula, zip(*own, strict=True))
-        return found
+        found: list[list[Instance]] = [[]] * len(self._names)
+        for batch, legends, (truths, *columns) in zip(self._batches, self._legends, results, strict=True):
+            each, flat = truths.shape[-1], truths.reshape(-1).tolist()
+            details = _Details(legends, [column.cpu().numpy().copy() for column in columns], each)
+            instances = list(map(Instance, flat, repeat(details), count()))
+            for at, place in enumerate(batch.places):
+                found[place] = own = instances[at * each : (at + 1) * each]
+                if own and not own[-1].truth <= 1:  # above 1 are the instances that a guard excludes
+                    found[place] = [instance for instance in own if not instance.truth > 1]
+        return Violations(zip(self._names, found, strict=True))
 
-    def _instances(self, formula: Formula, rows: Iterable[Sequence[Any]]) -> list[Instance]:
-        quantifiers, body = leading_foralls(formula)
-        variables = [variable for quantifier in quantifiers for variable in quantifier.variables]
-        atoms = [show(atom, self._symbols) for atom in atoms_in(body)]
-        return [
-            Instance(
-                truth,
-                {
-                    variable.name: self._individual(variable, row)
-                    for variable, row in zip(variables, rest, strict=False)
-                },
-                dict(zip(atoms, rest[len(variables) :], strict=True)),
-            )
-            for truth, *rest in rows
-            if not truth > 1  # such are the instances that a guard excludes
-        ]
 
-    def _individual(self, variable: Variable, row: int) -> int | str:
-        members = self._symbols[variable.domain].members
-        return members[row] if members else row
+def _legend(formula: Formula, symbols: Mapping[str, Symbol]) -> _Legend:
+    quantifiers, body = leading_foralls(formula)
+    variables = [
+        (each.name, symbols[each.domain].members) for outer in quantifiers for each in outer.variables
+    ]
+    return _Legend(variables, [show(atom, symbols) for atom in atoms_in(body)])

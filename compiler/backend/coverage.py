@@ -13,6 +13,7 @@ from ...runtime.kernels.shortcuts import Shortcut
 from ...runtime.limits import Limits
 from ...runtime.truth import logs
 from ...runtime.truth import primitives as prims
+from ...runtime.truth.aggregators import Least
 from ...runtime.truth.scalar_means import is_small_and_whole
 from ..ir import build
 from ..ir import operations as ops
@@ -30,6 +31,7 @@ from ..ir.nodes import (
     Reduce,
     Stack,
     Static,
+    Take,
     View,
 )
 from ..ir.traversal import walk
@@ -37,6 +39,8 @@ from .nests import is_op, pool_of
 
 # Past these, compiling would take longer than the loops are likely to save: the largest bodies go first.
 MOST_BODIES, LARGEST_BODY = 24, 200
+# A loop keeps the least true instances by insertion, which is slow for more than these.
+LONGEST_SEARCH = 64
 # Bytes for each element of what is held between two stages, with its sums and its gradient.
 BYTES_HELD = 32
 
@@ -70,13 +74,13 @@ def left_to_torch(work: Mapping[Reduce, Work], limits: Limits) -> frozenset[Node
             shape not in bodies and not each.on_demand and len(node.space) > 0 and node.origin.title != "sat"
         )
         if (
-            node.reducer.scalar_form is None
+            not (each.p <= LONGEST_SEARCH if isinstance(node.reducer, Least) else node.reducer.scalar_form)
             or len(maps) > LARGEST_BODY
             or (is_new and len(bodies) >= MOST_BODIES)
             or elements * BYTES_HELD > limits.memory_budget
             or (
                 each.plan.shortcut is not None
-                and not (may_visit_all and _beats_contraction(node, each, len(maps)))
+                and not (may_visit_all and _beats_contraction(node, each, steps))
             )
         ):
             left.add(node)
@@ -94,9 +98,15 @@ def _is_on_numbers(node: Node) -> bool:
     return is_op(node, ops.COMPARE, ops.ARITHMETIC, logs.REFINED)
 
 
-def _beats_contraction(node: Reduce, work: Work, steps: int) -> bool:
+def _is_plain_row(index: Node) -> bool:
+    return isinstance(index, Iota) or (isinstance(index, Ravel) and all(map(_is_plain_row, index.indexes)))
+
+
+def _beats_contraction(node: Reduce, work: Work, steps: Sequence[Node]) -> bool:
     is_cheap = isinstance(node.p, Static) and is_small_and_whole(node.p.value) and not node.reducer.in_log
-    loops = prod(work.sizes) * (steps + (3 if is_cheap else 40)) / thresholds.LOOP_GAIN
+    picks = [step for step in steps if isinstance(step, Take) and not all(map(_is_plain_row, step.indexes))]
+    each = sum(isinstance(step, Map) for step in steps) + 3 * len(picks) + (3 if is_cheap else 12)
+    loops = prod(work.sizes) * each / thresholds.LOOP_GAIN
     return loops < cast(Shortcut, work.plan.shortcut).cost(work.sizes).work + thresholds.CONTRACTION_SETUP
 
 
@@ -107,6 +117,7 @@ class Coverage:
     sorts: tuple[Sort, ...]  # of the parameters
     signs: tuple[int, ...]  # of the exponents among those
     left: frozenset[Node]
+    roomy: bool  # the budget could hold every instance
     careful: bool = False  # complements are worked out from both sides
     admitted: bool = False  # torch has cleared what guards exclude from the tables
 
@@ -150,7 +161,9 @@ class Coverage:
                 return primitive in (ops.TRUTH_TYPE, ops.EXPAND) or primitive.member_form is not None
             case Map(primitive=primitive):
                 return primitive.scalar_form is not None or primitive is logs.REFINED
-        return not isinstance(node, Parameter | Item | Pack) and node not in self.left
+            case Item(sequence=search):
+                return isinstance(search, Reduce) and search not in self.left
+        return not isinstance(node, Parameter | Pack) and node not in self.left
 
 
 _FLOATS = (torch.float32, torch.float64)

@@ -8,6 +8,7 @@ from typing import Any, TypeGuard, cast
 import torch
 from torch import Tensor
 
+from ...runtime.execute.least import EXCLUDED
 from ...runtime.loops.fusing import COSTLY
 from ...runtime.loops.gradients import active_buffers, gradient_stages, gradient_stores
 from ...runtime.loops.passes import Passes, store_all
@@ -28,6 +29,7 @@ from ...runtime.tensors.devices import CPU
 from ...runtime.truth import logs
 from ...runtime.truth import primitives as prims
 from ...runtime.truth.activations import LOG_SOFTMAX, SOFTMAX
+from ...runtime.truth.aggregators import Least
 from ...runtime.truth.instances import Instances
 from ...runtime.truth.logs import near_one
 from ...runtime.truth.means import sign_of
@@ -41,6 +43,7 @@ from ..ir.nodes import (
     Const,
     Extent,
     Iota,
+    Item,
     Lazy,
     Map,
     Node,
@@ -62,15 +65,21 @@ _FEATURES = Axis((9, 0))
 
 class Nests:
     def __init__(
-        self, nodes: Sequence[Node], given: Mapping[Node, Any], signs: Mapping[Node, int], careful: bool
+        self,
+        nodes: Sequence[Node],
+        given: Mapping[Node, Any],
+        signs: Mapping[Node, int],
+        careful: bool,
+        roomy: bool,
     ) -> None:
-        """`nodes` are all that the loops compute, in order. `given` has a Buffer, a size or a dtype for the rest."""
-        self._given, self._signs, self._careful = given, signs, careful
+        """`nodes` are all that loops compute, in order. The rest are `given` a Buffer, a size or a dtype."""
+        self._given, self._signs, self._careful, self._roomy = given, signs, careful, roomy
         self.stages: list[Stage] = []
         self.constants: dict[Buffer, Tensor] = {}
         self.fits: dict[tuple[Scalar, Scalar], None] = {}
         self._buffers = {node: each for node, each in given.items() if isinstance(each, Buffer)}
         self._values: dict[Hashable, Any] = {}
+        self._searches: dict[Node, tuple[Buffer, Buffer]] = {}
         self._rank = 0  # of the stage that is being made
         self._readers = Counter(node.source for node in nodes if isinstance(node, Take))
         self._held = {node.source for node in nodes if isinstance(node, Pullback)}
@@ -128,7 +137,7 @@ class Nests:
         return {axis: loop(axis, self._extent(node, axis)) for axis in node.axes}
 
     def _index(self, index: Scalar, size: Scalar) -> Scalar:
-        """No index goes unchecked: a loop's bound is compared with the size before the run, and any other in it."""
+        """No index goes unchecked: a loop's bound is compared before the run, and any other index in it."""
         if index.operation == "loop":
             self.fits[size_of_loop(index), size] = None
             return index
@@ -195,6 +204,11 @@ class Nests:
                         },
                     },
                 )
+            case Take() if self._roomy and (steps := _in_two_steps(node)):
+                rows, members, pick = steps
+                return self._read(rows, {**at, members: self._value(pick, at)})
+            case Item():
+                return self._read(node, at)
             case Take(source=source):
                 inner = {
                     **at,
@@ -258,6 +272,10 @@ class Nests:
                     sizes = [cast(int, build.fixed_size(axis)) for axis in node.axes]
                     buffer = Buffer(TYPE_OF[node.dtype], tuple(map(fixed_size, sizes)), is_tensor=True)
                     self.constants[buffer] = torch.tensor(node.values, dtype=node.dtype, device=CPU)
+                case Item(sequence=Reduce() as search, position=position):
+                    buffer = self._searches[search][position]
+                case Reduce(reducer=Least()):
+                    buffer, _ = self._searches[node] = self._least(node)
                 case Reduce():
                     buffer = self._reduced(node)
                 case Stack():
@@ -323,6 +341,21 @@ class Nests:
         result = result if count else where(instances.mass > 0, result, node.vacuous)
         return passes.conclude(result.to(values.type), slopes)
 
+    def _least(self, node: Reduce) -> tuple[Buffer, Buffer]:
+        at = {axis: loop(axis, self._size(size)) for axis, size in zip(node.space, node.sizes, strict=True)}
+        values, passes = (self._within(part, at) for part in (node.body, node.weights))
+        groups, count = [at[axis] for axis in node.axes], self._size(node.p)
+        searched = [(at[axis], size_of_loop(at[axis])) for axis in node.reduced]
+        self.fits[count, prod([size for _, size in searched], start=number(1, "int"))] = None
+        found = (values if passes is None else where(passes, values, EXCLUDED), raveled(searched))
+        least, places = (Buffer(each.type, (*map(size_of_loop, groups), count)) for each in found)
+        stores = [
+            Store(buffer[[*groups, fixed_size(0)]], each, "least")
+            for buffer, each in zip((least, places), found, strict=True)
+        ]
+        self.stages.append(Stage(tuple(at.values()), tuple(stores)))
+        return least, places
+
     def _distances(self, node: Map) -> Buffer:
         a, b, *_ = node.operands
         at = self._loops(node)
@@ -367,8 +400,29 @@ def pool_of(term: Node) -> Node:
     return term
 
 
+def _in_two_steps(node: Take) -> tuple[Node, Axis, Node] | None:
+    """Where many axioms pick from few members, the members' rows are gathered first, and once."""
+    (members, pick), *rest = zip(node.taken, node.indexes, strict=True)
+    picks, size = [build.fixed_size(axis) for axis in pick.axes], build.fixed_size(members)
+    others = build.axes_of(index for _, index in rest)
+    if (
+        size is None
+        or None in picks
+        or prod(filter(None, picks)) < 2 * size
+        or not set(others).isdisjoint(pick.axes)
+    ):
+        return None
+    return (
+        (build.take(node.source, dict(rest)), members, pick)
+        if any(axis.listed for axis in others) and members not in others
+        else None
+    )
+
+
 def _has_stages(node: Node) -> bool:
     is_over_members = isinstance(node, Op) and node.primitive.member_form is not None
     return (
-        is_over_members or isinstance(node, Reduce | Stack | Pullback) or is_op(node, ops.NEGATIVE_DISTANCE)
+        is_over_members
+        or isinstance(node, Reduce | Item | Stack | Pullback)
+        or is_op(node, ops.NEGATIVE_DISTANCE)
     )

@@ -4,6 +4,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, islice
+from math import prod
 from typing import Any, cast
 from weakref import ref
 
@@ -130,7 +131,11 @@ class Region:
             for node, (reduction, on_demand) in self._reduces.items()
         }
         signs = tuple(sign_of(plain_number(values[at])) for at in self._exponents)
-        return Coverage(tuple(map(_sort, values)), signs, self._left_at(work))
+        roomy = (
+            8 * max([prod(each.sizes) for each in work.values()], default=0)
+            <= self.semantics.limits.memory_budget
+        )
+        return Coverage(tuple(map(_sort, values)), signs, self._left_at(work), roomy)
 
     def _left_at(self, work: Mapping[Reduce, Work]) -> frozenset[Node]:
         """Sizes count by their first three bits, so that a new batch size seldom needs a new plan."""
@@ -188,7 +193,7 @@ class _Variant:
                 )
             else:
                 given[self._given[at]] = next(sizes) if sort is int else sort
-        nests = Nests(self._nodes, given, self._signs, self.coverage.careful)
+        nests = Nests(self._nodes, given, self._signs, self.coverage.careful, self.coverage.roomy)
         outputs = list(map(nests.output, region.results))
         inputs = [each for each in given.values() if isinstance(each, Buffer)]
         spare = region.semantics.limits.memory_budget // 2

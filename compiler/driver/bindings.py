@@ -24,6 +24,11 @@ from ..setting import EXPECTED, UNBOUND, Kind
 
 _DATA, _BOOLS, _CALLABLE = Kind("data"), Kind("bools"), Kind("callable")
 _NUMBER, _TUPLES = Kind("number"), Kind("tuples")
+_OF_LOGITS = {
+    (kind.form, softmax): Kind(kind.form, "softmax" if softmax else "sigmoid")
+    for kind in (_DATA, _CALLABLE, _NUMBER)
+    for softmax in (False, True)
+}
 
 
 class BindingReader:
@@ -49,7 +54,9 @@ class BindingReader:
         for symbol in self._symbols:
             value, is_relation = bindings.get(symbol.name), symbol.role == "relation"
             value = value.grounding if isinstance(value, Logits) else value
-            if isinstance(value, Tensor) or not (is_relation or callable(value)):
+            if isinstance(value, Tensor) and value.is_cpu:
+                has_data = has_data or (not is_relation and value.ndim > 0)
+            elif isinstance(value, Tensor) or not (value is None or is_relation or callable(value)):
                 for tensor in _tensors_in(value):
                     if not tensor.is_cpu:
                         return tensor.device
@@ -79,7 +86,7 @@ def classify(value: Any, symbol: Symbol, device: torch.device = CPU) -> tuple[Ki
             raise BindingError(message, symbol.span, "declare a `family`, or drop softmax=True")
         if not isinstance(value.grounding, Logits):
             kind, grounding = classify(value.grounding, symbol, device)
-            return Kind(kind.form, "softmax" if value.softmax else "sigmoid"), grounding
+            return _OF_LOGITS[kind.form, bool(value.softmax)], grounding
     elif callable(value):
         if role in ("predicate", "family", "relation", "function") and not isinstance(value, type):
             return _CALLABLE, value

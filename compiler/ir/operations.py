@@ -10,7 +10,7 @@ from ...runtime.data import calls, checks, values
 from ...runtime.execute import ranks, reductions
 from ...runtime.joins import lists, relations, sampling
 from ...runtime.tensors import indexing
-from ...runtime.tensors.memo import Memo
+from ...runtime.tensors.memo import Memo, Unchanged
 from ...runtime.truth import edges, moves
 from ...runtime.truth.primitives import Primitive, Trait
 
@@ -60,6 +60,8 @@ FIND = _of(relations.find)
 BLOCK = _of(relations.block)
 PASSING = _of(lists.passing, Trait.DYNAMIC)
 MATCHING = _of(lists.matching, Trait.DYNAMIC)
+UNCHANGED = Primitive("unchanged", Unchanged.read, traits=Trait.STABLE | Trait.DYNAMIC)
+UNRAVEL = _of(indexing.unravel)
 CROSSING = _of(lists.crossing)
 SAMPLING = _of(sampling.sampling, Trait.RANDOM | Trait.DYNAMIC)
 HAS_ROWS = _of(checks.has_rows)

@@ -1,7 +1,7 @@
 """Lowering formulas to truths or to falsities, whichever is wanted. Negation ends at the atoms."""
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 from fol.syntax import core
@@ -12,7 +12,7 @@ from ...runtime.truth import activations, logics, logs
 from ...runtime.truth import primitives as prims
 from ...runtime.truth.logics import Connective, Logic
 from ...runtime.truth.logs import Side
-from ...runtime.truth.primitives import Primitive
+from ...runtime.truth.primitives import Primitive, Trait
 from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import op, pointwise
@@ -28,6 +28,9 @@ from .inputs import Inputs
 from .quantifiers import Quantifiers
 from .scope import LIKE, Scope
 from .terms import Terms
+
+# A primitive that takes a whole chain holds all its operands at once in torch.
+MOST_OPERANDS = 5
 
 
 def lower_with_formulas(
@@ -126,7 +129,12 @@ class Formulas:
             return pointwise(logics.AT_LEAST_ZERO if conjunctive else logics.AT_MOST_ONE, total)
         if "multiplicative" in logic.laws and (conjunctive or "de_morgan" in logic.laws):
             logic = logics.PRODUCT
-        return reduce(partial(self._connect, logic.conjunction if conjunctive else logic.disjunction), nodes)
+        connective = logic.conjunction if conjunctive else logic.disjunction
+        step = (
+            MOST_OPERANDS if isinstance(connective, Primitive) and Trait.VARIADIC in connective.traits else 1
+        )
+        rest = [nodes[at : at + step] for at in range(1, len(nodes), step)]
+        return reduce(lambda total, more: self._connect(connective, total, *more), rest, nodes[0])
 
     def _connect(self, connective: Connective, *operands: Any) -> Node:
         if not isinstance(connective, Primitive) or (self.in_log and connective.in_log is None):

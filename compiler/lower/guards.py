@@ -80,7 +80,7 @@ class Guards:
         return scope.without_axes({old: item(drawn, at, (axis,)) for at, old in enumerate(axes)})
 
     def _as_function(self, scope: Scope, axes: Axes) -> list[Node]:
-        """The masks, as a function from combinations to the places of those that pass; then what it shares."""
+        """The masks, as a function from combinations to the places that pass; then what it shares."""
         count = Parameter((), ("candidates", scope.own_mask))
         trial = Trial(replace(scope, masks=()))
         # As indexes, the old axes follow the candidates through every filter.
@@ -102,7 +102,7 @@ class Guards:
         if isinstance(condition, Comparison) and condition.operator == "=":
             left, right = self.terms.pair(condition.left, condition.right, scope)
             if left.axes and right.axes and set(left.axes).isdisjoint(right.axes):
-                return self._match(scope, [left], [right])
+                return self._match(scope, [self.terms.unchanged(left)], [self.terms.unchanged(right)])
         node = self.conditions.lower(condition, scope)
         # A callable is expected to keep few.
         if (

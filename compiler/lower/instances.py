@@ -21,6 +21,8 @@ from .inputs import Inputs
 from .scope import conjunction
 from .terms import Terms
 
+_FOUND = build.table_axis(0)
+
 
 def lower_least(count: int, batches: Sequence[Batch], inputs: Inputs, semantics: Semantics) -> list[Node]:
     """For each batch truths, each variable's rows and each atom's truths, for a last axis of instances."""
@@ -49,9 +51,11 @@ def _lower(batch: Batch, formulas: Formulas, count: int) -> Node:
     if over:
         mask = conjunction([mask.node for mask in scope.masks])
         least = scope.reduce(truths, over, Least(False), count, weights=mask)
-        _, last = scope.with_axis(op(ops.LAST_SIZE, item(least, 0)))
-        truths, *indexes = (item(least, at, (*least.axes, last)) for at in range(len(over) + 1))
-        pointers = dict(zip(over, indexes, strict=True))
+        truths, places = (item(least, at, (*least.axes, _FOUND)) for at in range(2))
+        _, last = scope.with_axis(op(ops.LAST_SIZE, places))
+        truths = build.renamed(truths, (*least.axes, last))
+        indexes = op(ops.UNRAVEL, places, pack(map(build.size_of, over)))
+        pointers = {axis: item(indexes, at, truths.axes) for at, axis in enumerate(over)}
     else:
         _, last = scope.with_axis(build.node_of(1))
     rows = [scope.indexes[variable.name] for quantifier in quantifiers for variable in quantifier.variables]

@@ -11,11 +11,14 @@ from fol.syntax.core import Term, descendants
 
 from ...runtime.data.subjects import Subject
 from ...runtime.execute.reductions import Origin
+from ...runtime.tensors.memo import Unchanged
 from ...runtime.truth import primitives as prims
+from ...runtime.truth.primitives import Trait
 from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import ROWS, const, node_of, op, pointwise, take
-from ..ir.nodes import NOTHING, Axes, Axis, Node, Output, Site
+from ..ir.nodes import NOTHING, Axes, Axis, Input, Node, Output, Site, has
+from ..ir.traversal import walk
 from ..rewrite.batch_axioms import Batch
 from ..rewrite.templates import Counter, Slot
 from .inputs import Inputs
@@ -42,6 +45,7 @@ class Terms:
     def __init__(self, bound: Inputs) -> None:
         self.inputs = bound
         self._operations: dict[str, Subject] = {}
+        self._keys: dict[Node, Node] = {}
         self._in_trials: dict[tuple[Subject, Trial], Subject] = {}
 
     def batch_scope(self, batch: Batch) -> Scope:
@@ -63,6 +67,12 @@ class Terms:
 
     def needed(self, scope: Scope, axes: Axes) -> Node:
         return scope.needed(axes, self.inputs.device)
+
+    def unchanged(self, key: Node) -> Node:
+        """The key of a join, so that the join is kept while the data is the same."""
+        if not any(isinstance(node, Input) for node in walk([key], lambda node: not has(node, Trait.STABLE))):
+            return key
+        return self._keys.setdefault(key, op(ops.UNCHANGED, Unchanged(), key, axes=key.axes))
 
     def by_counters(
         self, values: Sequence[float], counters: Sequence[Counter], scope: Scope, bound: int | None = None
@@ -188,7 +198,9 @@ class Terms:
     ) -> Pooled:
         if scope.trial is not None and where is NOTHING:
             before = scope.trial.before
-            terms = [term for argument in arguments for term in descendants(argument)]
+            terms = [
+                term for argument in arguments for term in descendants(argument) if isinstance(term, Term)
+            ]
             rows = filter(None, [self.rows(term, before) for term in terms])
             if len(set(build.axes_of(rows)) & set(before.own_axes)) < 2:
                 whole = self.call_symbol(name, arguments, before)

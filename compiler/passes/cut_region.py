@@ -8,7 +8,7 @@ Calls, joins and terms of one variable stay outside, where they are shared and k
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...runtime.truth.aggregators import Custom, Least
+from ...runtime.truth.aggregators import Custom
 from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import item, op
@@ -16,6 +16,7 @@ from ..ir.nodes import (
     Const,
     Extent,
     Iota,
+    Item,
     Lazy,
     Map,
     Node,
@@ -32,7 +33,7 @@ from ..ir.nodes import (
 from ..ir.traversal import eager, frontier, substitute, walk
 
 # These need whole tensors from the region, so they and all that follows them stay outside it.
-_AFTERWARDS = (ops.OWNED, ops.ACROSS_RANKS, ops.WITH_EDGES, ops.MOVED_TABLE)
+_AFTERWARDS = (ops.OWNED, ops.ACROSS_RANKS, ops.WITH_EDGES, ops.MOVED_TABLE, ops.UNRAVEL, ops.LAST_SIZE)
 _ENTRIES = (ops.AS_FLOATS, ops.CHECK_TRUTHS, ops.ADMIT_USED, ops.TRUTH_TYPE)
 
 
@@ -61,14 +62,14 @@ def cut_region(roots: Sequence[Node], region_of: Callable[[Cut], Any]) -> list[N
         if (
             (is_source or node in is_static or node not in always)
             or isinstance(node, Pack | Lazy | Extent | Ravel | Stack | Pullback)
+            or (isinstance(node, Item) and isinstance(node.sequence, Reduce))
             or (is_pointwise and (len(node.axes) > 1 or node in carries))
             or (primitive is not None and (primitive is ops.EXPAND or primitive.member_form is not None))
         ):
             inside.add(node)
 
     def leads_to_results(node: Node) -> bool:
-        is_search = isinstance(node, Reduce) and isinstance(node.reducer, Least)
-        return (node in afterwards or isinstance(node, Pack)) and not (is_search or isinstance(node, Lazy))
+        return (node in afterwards or isinstance(node, Pack)) and not isinstance(node, Lazy)
 
     ends = [node for node in frontier(roots, leads_to_results) if node in carries and node not in afterwards]
     results = [
@@ -91,8 +92,8 @@ def cut_region(roots: Sequence[Node], region_of: Callable[[Cut], Any]) -> list[N
 
 
 def _is_whole(node: Node) -> bool:
-    """A search, or the user's own aggregator over the axioms."""
+    """The user's own aggregator over the axioms."""
     if not isinstance(node, Reduce):
         return False
     is_sat = len(node.space) == 1 and build.fixed_size(node.space[0]) is not None and not node.axes
-    return isinstance(node.reducer, Least) or (isinstance(node.reducer, Custom) and is_sat)
+    return isinstance(node.reducer, Custom) and is_sat

@@ -41,7 +41,7 @@ def bound_data(model: nn.Module) -> Iterator[tuple[str, str, Tensor]]:
 
 
 def plain_data(model: nn.Module) -> dict[str, str]:
-    """Numbers and lists of tuples bound in `fol.compile` are in no `state_dict`. This has a digest of each."""
+    """Numbers and lists of tuples bound in `fol.compile` are in no `state_dict`, so these are digests."""
     digests = {}
     for place, module in model.named_modules():
         if isinstance(module, Theory):

@@ -16,7 +16,7 @@ EXCLUDED = 2.0
 def least(
     reduction: Reduction, sizes: tuple[int, ...], _parents: None, count: int, *inputs: Any
 ) -> list[Tensor]:
-    """The `count` smallest values, then their index on each reduced axis, which are the last axes."""
+    """The `count` smallest values, and their row-major places among the reduced axes, which come last."""
     split, device = reduction.shape.reduced[0], reduction.device
     count = min(count, prod(sizes[split:]))
     best = torch.full((*sizes[:split], count), EXCLUDED + 1, dtype=torch.float64, device=device)
@@ -32,4 +32,4 @@ def least(
         ]
         best[rows], order = torch.cat([best[rows], values], -1).topk(count, largest=False)
         places[rows] = torch.cat([places[rows], ravel(indexes, sizes[split:])], -1).gather(-1, order)
-    return [best, *unravel(places, sizes[split:])]
+    return [best, places]

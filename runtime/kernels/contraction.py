@@ -167,7 +167,7 @@ def _power(factor: Tensor, p: Exponent, in_log: bool) -> Tensor:
 
 
 def _scaled(factors: Sequence[Tensor], p: float, in_log: bool) -> tuple[list[Tensor], Tensor]:
-    """Each over the value that dominates its powers, so that those stay in range; and the product of these."""
+    """Each over the value that dominates its powers, so that those stay in range; and their product."""
     peaks = [factor.detach().amax() if p > 0 else factor.detach().amin() for factor in factors]
     peaks = [peak.masked_fill(peak < ZERO_BOUND, 0) if in_log else peak + (peak == 0) for peak in peaks]
     quotients = list(map(torch.sub if in_log else torch.div, factors, peaks))

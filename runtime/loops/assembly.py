@@ -158,6 +158,12 @@ class Assembly:
         b = b if isinstance(b, Register) else literal(b, "int")
         return self.select(self.binary("icmp slt", a, b), a, b)
 
+    def any(self, holds: Register, mask: Register | None) -> Register:
+        if not holds.lanes:
+            return holds
+        live = holds if mask is None else self.binary("and", holds, mask)
+        return self.intrinsic(f"vector.reduce.or.{live.suffix}", live._replace(lanes=0), live)
+
     def first_lanes(self, count: Register, lanes: int) -> Register:
         """The mask of that many, which is at most all."""
         narrow = self.splat(self.convert("trunc", count, "i32"), lanes)

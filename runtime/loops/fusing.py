@@ -19,6 +19,10 @@ def fuse(stages: Sequence[Stage]) -> list[Stage]:
     users: dict[tuple[Hashable, Scalar], int] = {}
     for stage in stages:
         is_slopes = stage.stores[0].how == "slopes"
+        if stage.stores[0].how == "least":  # a search is a stage of its own
+            last_writer |= {store.buffer: len(fused) for store in stage.stores}
+            fused.append(stage)
+            continue
         parts = parts_of([store.value for store in stage.stores], is_slopes)
         kind = (frozenset(stage.loops), is_slopes)
         keys = [(kind, part) for part in parts if part.operation in COSTLY]

@@ -1,7 +1,8 @@
 """The one generator: from a stage to a vectorised loop nest, as LLVM's text.
 
-Each expression is computed in the outermost loop that it can be, and each sum stays in registers for as long as
-its place does not move. No instruction may reorder floats, so an expression has the same bits in every kernel.
+Each expression is computed in the outermost loop that it can be, and each sum stays in registers for as long
+as its place does not move. Only sums across lanes may be reordered, so an expression has the same bits in
+every kernel.
 """
 
 import operator
@@ -14,7 +15,7 @@ from typing import NamedTuple, Protocol, cast
 from ..truth.scalars import Scalar, number
 from .assembly import Assembly, Register, counting, literal
 from .elementary import FORMATS, expanded
-from .stages import NEUTRAL, Buffer, Stage, Stop, Store, loops_in, parts_of, replaced, size_of_loop
+from .stages import NEUTRAL, Buffer, Stage, Stop, Store, loops_in, narrowest, parts_of, replaced, size_of_loop
 
 _FLOAT = {
     "add": "fadd",
@@ -37,8 +38,8 @@ class Memory(Protocol):
 
 
 class KernelText(NamedTuple):
-    """A kernel takes a row of numbers. For each loop it has which part to run, and of how many. Then come the
-    place in the frame of each size; and for each buffer that of a base address, and in the frame of an offset.
+    """A kernel takes a row of numbers: for each loop, which part to run of how many; each size's place in
+    the frame; and for each buffer the place of a base address, and that of an offset in the frame.
     """
 
     text: str
@@ -46,18 +47,29 @@ class KernelText(NamedTuple):
     buffers: list[Buffer]
 
 
-def generate(stage: Stage, layout: Memory, lanes: int) -> KernelText:
-    return _Nest(stage, layout, lanes).source
+def generate(stage: Stage, layout: Memory, lanes: int, has_short_rows: bool) -> KernelText:
+    return _Nest(stage, layout, lanes, has_short_rows).source
 
 
 class _Nest:
-    def __init__(self, stage: Stage, layout: Memory, lanes: int) -> None:
+    def __init__(self, stage: Stage, layout: Memory, lanes: int, has_short_rows: bool) -> None:
         self._stage, self._layout, self._lanes, self._out = stage, layout, lanes, Assembly()
         roots = [part for store in stage.stores for part in (store.target, store.value)]
         lowered = replaced(roots, self._lowered, with_slopes=False)
         self._stores = [
             Store(lowered[2 * at], lowered[2 * at + 1], store.how) for at, store in enumerate(stage.stores)
         ]
+        # These sums take the innermost loop in float32, whatever they are held in.
+        self._by_rows = {
+            at: store._replace(value=narrowest(store.value))
+            for at, store in enumerate(self._stores)
+            if has_short_rows
+            and store.how == "add"
+            and narrowest(store.value).type == "f32"
+            and layout.storage(store.target.detail) == "f64"
+            and not set(stage.loops[-1:]) <= loops_in(store.target)
+        }
+        self._row_sums: dict[int, Register] = {}
         # A target is only an address.
         parts = parts_of([part for store in self._stores for part in (*store.target.operands, store.value)])
         self._depth: dict[Scalar, int] = {each: at + 1 for at, each in enumerate(stage.loops)}
@@ -76,8 +88,9 @@ class _Nest:
         self._live = literal(lanes, "int")
         sizes = [
             *map(size_of_loop, stage.loops),
-            *(part for part in parts if part.operation in ("size", "pitch")),
+            *(part for part in parts if part.operation in ("size", "derived")),
         ]
+        sizes += [store.target.detail.sizes[-1] for store in self._stores if store.how == "least"]
         reads = [
             part for part in (*parts, *(store.target for store in self._stores)) if part.operation == "read"
         ]
@@ -151,16 +164,29 @@ class _Nest:
             self._compute(part)
         finished = [at for at, store in enumerate(self._stores) if self._depth_of(store) == depth]
         if depth == len(loops):
+            if self._stores[0].how == "least":
+                return self._keep_least(*self._stores)
             for at, store in enumerate(self._stores):
-                self._gather_up(at, store) if at not in finished else self._put(
-                    store, self._contribution(store)
-                )
+                if at in finished:
+                    self._put(store, self._contribution(store))
+                elif at in self._by_rows:
+                    self._gather_up(self._row_sums[at], "add", self._contribution(self._by_rows[at], "f32"))
+                else:
+                    self._gather_up(self._sums[at], store.how, self._contribution(store))
             return None
+        rows = self._by_rows if depth == len(loops) - 1 else {}
+        for at in rows:
+            self._row_sums[at] = out.variable(literal(0, "f32", self._lanes))
+            out.store(self._row_sums[at], literal(0, "f32", self._lanes))
         for at in finished:
             start = self._neutral(self._stores[at])
             self._sums[at] = out.variable(start)
             out.store(self._sums[at], start)
         self._repeat(loops[depth], partial(self._enter, depth + 1))
+        for at in rows:
+            self._gather_up(
+                self._sums[at], "add", out.cast(out.load(self._row_sums[at], "f32", self._lanes), "f64")
+            )
         for at in finished:
             start = self._neutral(self._stores[at])
             self._put(self._stores[at], out.load(self._sums[at], start.type, start.lanes))
@@ -200,7 +226,7 @@ class _Nest:
             )
         else:
             value = (
-                self._values[part] if part.operation in ("loop", "size", "pitch") else self._evaluate(part)
+                self._values[part] if part.operation in ("loop", "size", "derived") else self._evaluate(part)
             )
         self._values[part] = value
         self._splats[part] = out.splat(value, self._lanes)  # LLVM drops those that are not used
@@ -267,20 +293,17 @@ class _Nest:
         lanes = self._lanes if self._stage.vector else 0
         return literal(NEUTRAL[store.how], self._layout.storage(store.target.detail), lanes)
 
-    def _contribution(self, store: Store) -> Register:
+    def _contribution(self, store: Store, type: str | None = None) -> Register:
         value = (self._splats if self._stage.vector else self._values)[store.value]
         if store.how == "require":
             return value
-        value = self._out.cast(value, self._layout.storage(store.target.detail))
-        is_spare = (
-            self._mask is not None and store.how != "set" and store.target.operands[0] not in self._in_lanes
-        )
-        return self._out.select(self._mask, value, self._neutral(store)) if self._mask and is_spare else value
+        value = self._out.cast(value, type or self._layout.storage(store.target.detail))
+        if self._mask is None or store.how == "set" or store.target.operands[0] in self._in_lanes:
+            return value
+        return self._out.select(self._mask, value, literal(NEUTRAL[store.how], value.type, value.lanes))
 
-    def _gather_up(self, at: int, store: Store) -> None:
-        value = self._contribution(store)
-        total = self._out.load(self._sums[at], value.type, value.lanes)
-        self._out.store(self._sums[at], self._combine(store.how, total, value))
+    def _gather_up(self, total: Register, how: str, value: Register) -> None:
+        self._out.store(total, self._combine(how, self._out.load(total, value.type, value.lanes), value))
 
     def _combine(self, how: str, old: Register, new: Register) -> Register:
         if how in ("add", "mul"):
@@ -299,8 +322,6 @@ class _Nest:
         if how == "require":
             return self._require(value, literal(store.target.detail, "int"))
         (place,) = store.target.operands
-        if how == "least":
-            return self._keep_least(store, value)
         if place in self._in_a_row or not value.lanes:
             return update(self._address(store.target), value)
         if place not in self._in_lanes:
@@ -325,15 +346,36 @@ class _Nest:
 
     def _require(self, holds: Register, stop: Register) -> None:
         out = self._out
-        fails = out.binary("xor", holds, 1)
-        if fails.lanes:
-            fails = fails if self._mask is None else out.binary("and", fails, self._mask)
-            fails = out.intrinsic(f"vector.reduce.or.{fails.suffix}", fails._replace(lanes=0), fails)
-        with out.when(fails):
+        with out.when(out.any(out.binary("xor", holds, 1), self._mask)):
             out.store(self._status, out.binary("or", out.load(self._status, "int"), stop))
 
-    def _keep_least(self, store: Store, value: Register) -> None:
-        raise NotImplementedError
+    def _keep_least(self, *stores: Store) -> None:
+        """The stores have the values and their places. Few lanes ever beat the last value that is kept."""
+        out, count = self._out, self._values[stores[0].target.detail.sizes[-1]]
+        rows, news = (
+            [self._address(store.target) for store in stores],
+            [self._splats[store.value] for store in stores],
+        )
+        last = out.load(out.address(rows[0], news[0].type, out.binary("sub", count, 1)), news[0].type)
+        beats = out.binary("fcmp olt", news[0], out.splat(last, self._lanes))
+        with (
+            out.when(out.any(beats, self._mask)),
+            self._each_lane(*news) as lane,
+            out.when(out.binary("fcmp olt", lane[0], last)),
+        ):
+            carried = [out.variable(each) for each in lane]
+            for place, each in zip(carried, lane, strict=True):
+                out.store(place, each)
+            with out.loop(literal(0, "int"), count) as rank:
+                places = [out.address(row, each.type, rank) for row, each in zip(rows, lane, strict=True)]
+                pairs = [
+                    (out.load(a, each.type), out.load(b, each.type))
+                    for a, b, each in zip(carried, places, lane, strict=True)
+                ]
+                swaps = out.binary("fcmp olt", *pairs[0])
+                for carry, place, (new, old) in zip(carried, places, pairs, strict=True):
+                    out.store(place, out.select(swaps, new, old))
+                    out.store(carry, out.select(swaps, old, new))
 
     def _transpose(self, outer: Sequence[Scalar]) -> None:
         """Square blocks go through registers, whose lanes are interleaved until rows have become columns."""

@@ -1,4 +1,4 @@
-"""The gradient of stages is stages again: the same loops, in reverse order, adding to each load's gradient."""
+"""The gradient of stages is stages again: the same loops in reverse, adding to each load's gradient."""
 
 import operator
 from collections.abc import Callable, Collection, Sequence

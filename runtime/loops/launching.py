@@ -20,6 +20,7 @@ from .stages import (
     Buffer,
     Stage,
     Store,
+    derived_size,
     direct_loop,
     factors_of,
     loop,
@@ -27,11 +28,15 @@ from .stages import (
     pitch,
     size_of_loop,
 )
+from .unrolling import unrolled
 
 # A thread is worth waking for this many cycles, and a copy of its own for this many for each element.
 CYCLES_PER_THREAD, CYCLES_PER_COPIED = 40_000, 2
 # A long vector loop is cut into blocks, so that what its rows reread stays within this many bytes.
 CACHED_BYTES, SHORTEST_BLOCK = 1 << 18, 256
+
+# A lane adds up a row of at most this many steps in float32, and the rows in float64.
+LONGEST_ROW = 256
 
 KernelCall = list[int]
 
@@ -76,7 +81,7 @@ class Launch:
         return integers_as_bytes(numbers), arena
 
     def strides(self, buffer: Buffer) -> list[Scalar]:
-        """And last the number of elements. Rows begin on a cache line, which a vector then never straddles."""
+        """And last the number of elements. Rows begin on a cache line, so no vector straddles one."""
         inner, root = self._arrangement.inner_axis(buffer), buffer
         while root.mirrors is not None:
             root = root.mirrors
@@ -86,9 +91,7 @@ class Launch:
             is_padded = (
                 axis == inner and not root.is_tensor and self._arrangement.size(buffer.sizes[axis]) > 2
             )
-            step = (
-                Scalar("pitch", "int", detail=buffer.sizes[axis]) if is_padded else step * buffer.sizes[axis]
-            )
+            step = derived_size("pitch({})", buffer.sizes[axis]) if is_padded else step * buffer.sizes[axis]
         return [*strides, step]
 
     def storage(self, buffer: Buffer) -> str:
@@ -142,7 +145,11 @@ class Launch:
         stage = stage._replace(stores=tuple(stores))
         split, parts, copied = self._share(stage)
         blocks = self._blocks(stage, parts if split is stage.vector else 1)
-        source, tasks, merges = self._source(stage), [], []
+        pieces = [
+            (piece, self._source(piece), stands_for)
+            for piece, stands_for in unrolled(stage, self._arrangement)
+        ]
+        tasks, merges = [], []
         for part in range(parts):
             twins = {each: replace(each, is_tensor=False, mirrors=each) for each in copied if part}
             self._wide |= {twin for each, twin in twins.items() if each in self._wide}
@@ -152,7 +159,9 @@ class Launch:
                 shares = {stage.vector: (block, blocks), split: (part, parts)}
                 if split is stage.vector:
                     shares[split] = (part * blocks + block, parts * blocks)
-                tasks[-1].append(self._call(stage, source, shares, twins))
+                for piece, source, stands_for in pieces:
+                    own = shares | {new: shares[old] for new, old in stands_for.items() if old in shares}
+                    tasks[-1].append(self._call(piece, source, own, twins))
             merges += [self._copy(twin, each, copied[each]) for each, twin in twins.items()]
         if len(tasks) == 1 and self._phases and len(self._phases[-1]) == 1:
             self._phases[-1][0] += tasks[0]
@@ -187,7 +196,17 @@ class Launch:
             )
             parts = max(1, min(self._resources.threads, int(cycles // CYCLES_PER_THREAD), steps, room))
             # Rounded sizes hide how unevenly a short loop splits.
-            cost = cycles / parts * (1 + parts / 2 / max(steps, 1)) + elements * (parts - 1) / 2
+            cost = cycles / parts * (1 + parts / 8 / max(steps, 1)) + elements * (parts - 1) / 2
+            # What all threads read goes from core to core. Splitting the longest loop keeps it on one.
+            cost += (
+                sum(
+                    prod(map(arrangement.size, each.detail.sizes))
+                    for each in stage.loads()
+                    if split not in loops_in(each)
+                )
+                / 4
+            )
+            cost *= 0.95 if split is max(stage.loops, key=arrangement.size) else 1
             if cost < least and "least" not in copied.values():
                 least, best = cost, (split, parts, copied)
         return best
@@ -233,7 +252,13 @@ class Launch:
         return self._homes[buffer]
 
     def _source(self, stage: Stage) -> KernelText:
-        return generate(stage, self, self._arrangement.lanes(stage))
+        lanes = self._arrangement.lanes(stage)
+        steps = (
+            self._arrangement.size(stage.loops[-1]) // (lanes if stage.loops[-1] is stage.vector else 1)
+            if stage.loops
+            else 0
+        )
+        return generate(stage, self, lanes, has_short_rows=steps <= LONGEST_ROW)
 
     def _call(
         self,
@@ -263,8 +288,8 @@ class Resources(NamedTuple):
 def _text(size: Scalar) -> str:
     if size.operation == "size":
         return f"given[{size.detail[1]}]" if size.detail[0] == "given" else str(size.detail[1])
-    if size.operation == "pitch":
-        return f"pitch({_text(size.detail)})"
+    if size.operation == "derived":
+        return str(size.detail[0].format(_text(size.detail[1])))
     return str(size.detail) if size.operation == "number" else " * ".join(map(_text, size.operands))
 
 

@@ -23,7 +23,7 @@ class Passes:
         groups: Sequence[Scalar],
         places: Sequence[Scalar] = (),
     ) -> None:
-        """`groups` are loops over the groups, and `places` an instance's indexes along them, if those differ."""
+        """`groups` loop over the groups, and `places` are an instance's indexes along them, if others."""
         self._stages, self._loops, self._groups, self._places = stages, tuple(loops), groups, places or groups
         self._known: dict[Hashable, Scalar] = {}
         self._own: dict[Buffer, int] = {}  # and the stage that fills each

@@ -94,6 +94,12 @@ class _Schedule:
         return self._backward[seeded, wanted]
 
 
+def _template(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """It takes no memory, and `empty_like` of it is quicker than `empty`."""
+    with torch.inference_mode(False):
+        return torch.empty((), dtype=dtype, device=CPU).expand(shape)
+
+
 class _Arena:
     def __init__(self, size: int) -> None:
         self.size, self._memory = size, numpy.empty(size + 64, numpy.uint8)
@@ -107,7 +113,8 @@ class SizedRoutine:
         self._run, self._owner = runner_on(routine.machine), routine
         self._frame, self._bytes = schedule.forward.frame(given)
         self._results = [
-            ([size_at(size, given) for size in each.sizes], DTYPES[each.type]) for each in routine.outputs
+            _template([size_at(size, given) for size in each.sizes], DTYPES[each.type])
+            for each in routine.outputs
         ]
         self._backward: dict[Hashable, tuple[bytes, bytes, int, list[int]]] = {}
 
@@ -123,7 +130,9 @@ class SizedRoutine:
         return results
 
     def forward(self, tensors: Sequence[Tensor]) -> tuple[tuple[Tensor, ...], _Arena]:
-        results = tuple([torch.empty(shape, dtype=dtype, device=CPU) for shape, dtype in self._results])
+        results = tuple(
+            [torch.empty_like(like, memory_format=torch.contiguous_format) for like in self._results]
+        )
         arena = self._take(self._bytes)
         bases = [
             *self._constants,
@@ -132,7 +141,7 @@ class SizedRoutine:
             arena.address,
         ]
         table = self._schedule.forward.table
-        if stop := self._run(table, self._frame, integers_as_bytes(bases), Threads.parallel, self._threads):
+        if stop := self._run(table, self._frame, integers_as_bytes(bases), Threads.openmp, self._threads):
             self.release(arena)
             raise Stopped(stop)
         return results, arena
@@ -154,10 +163,10 @@ class SizedRoutine:
         bases = [*self._constants, *map(Tensor.data_ptr, tensors), *[0] * len(seeds), arena.address]
         bases += map(Tensor.data_ptr, given)
         for at in reached:
-            gradients[at] = gradient = torch.empty_like(tensors[at], memory_format=torch.contiguous_format)
+            gradients[at] = gradient = torch.empty_like(tensors[at])
             bases.append(gradient.data_ptr())
         bases.append(own.address)
-        stop = self._run(table, frame, integers_as_bytes(bases), Threads.parallel, self._threads)
+        stop = self._run(table, frame, integers_as_bytes(bases), Threads.openmp, self._threads)
         self.release(own)
         if stop:
             raise Error("an index was changed between the forward and the backward pass")

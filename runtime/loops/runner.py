@@ -1,8 +1,9 @@
 """The native function that runs a table of kernels, with torch's own threads.
 
-The table is a list of phases, each its number of tasks and for each task where its calls begin and end. A call
-is a kernel's address, the length of its row, and that row. Tasks write to places of their own, so it makes no
-difference which thread runs which.
+The table is a list of phases, each its number of tasks and for each task where its calls begin and end.
+A call is a kernel's address, the length of its row, and that row. Tasks write to places of their own, so the
+number of threads that turn up changes no result. A thread takes the same task in every phase, and so finds
+its data in its cache.
 """
 
 import ctypes
@@ -17,7 +18,7 @@ import torch
 from .machine import Machine
 
 _TEXT = """
-define internal void @work(ptr %shared) nounwind {
+define internal void @work(ptr %shared, i64 %member, i64 %members) nounwind {
 entry:
   %table = load ptr, ptr %shared
   %frame.at = getelementptr ptr, ptr %shared, i64 1
@@ -28,11 +29,11 @@ entry:
   %phase = load ptr, ptr %phase.at
   %tasks = load i64, ptr %phase
   %ranges = getelementptr i64, ptr %phase, i64 1
-  %taken = getelementptr ptr, ptr %shared, i64 4
   %status = getelementptr ptr, ptr %shared, i64 5
   br label %take
 take:
-  %task = atomicrmw add ptr %taken, i64 1 monotonic
+  %task = phi i64 [%member, %entry], [%following, %continue], [%following, %stopped]
+  %following = add i64 %task, %members
   %any = icmp ult i64 %task, %tasks
   br i1 %any, label %begin, label %done
 begin:
@@ -63,7 +64,22 @@ done:
   ret void
 }
 
-define i64 @NAME(ptr %table, ptr %frame, ptr %bases, ptr %parallel, i32 %threads) nounwind {
+define internal void @join(ptr %shared) nounwind {
+  %openmp.at = getelementptr ptr, ptr %shared, i64 4
+  %openmp = load ptr, ptr %openmp.at
+  %which.at = getelementptr ptr, ptr %openmp, i64 1
+  %which = load ptr, ptr %which.at
+  %count.at = getelementptr ptr, ptr %openmp, i64 2
+  %count = load ptr, ptr %count.at
+  %member = call i32 %which()
+  %members = call i32 %count()
+  %first = zext i32 %member to i64
+  %step = zext i32 %members to i64
+  call void @work(ptr %shared, i64 %first, i64 %step)
+  ret void
+}
+
+define i64 @NAME(ptr %table, ptr %frame, ptr %bases, ptr %openmp, i32 %threads) nounwind {
 entry:
   %shared = alloca ptr, i32 6
   store ptr %table, ptr %shared
@@ -72,7 +88,8 @@ entry:
   %bases.at = getelementptr ptr, ptr %shared, i64 2
   store ptr %bases, ptr %bases.at
   %phase.at = getelementptr ptr, ptr %shared, i64 3
-  %taken = getelementptr ptr, ptr %shared, i64 4
+  %openmp.at = getelementptr ptr, ptr %shared, i64 4
+  store ptr %openmp, ptr %openmp.at
   %status = getelementptr ptr, ptr %shared, i64 5
   store i64 0, ptr %status
   br label %look
@@ -86,16 +103,16 @@ look:
   br i1 %ends, label %done, label %start
 start:
   store ptr %phase, ptr %phase.at
-  store i64 0, ptr %taken
   %several = icmp ugt i64 %tasks, 1
-  %can = icmp ne ptr %parallel, null
+  %can = icmp ne ptr %openmp, null
   %shares = and i1 %several, %can
   br i1 %shares, label %together, label %alone
 together:
-  call void %parallel(ptr @work, ptr %shared, i32 %threads, i32 0)
+  %parallel = load ptr, ptr %openmp
+  call void %parallel(ptr @join, ptr %shared, i32 %threads, i32 0)
   br label %finish
 alone:
-  call void @work(ptr %shared)
+  call void @work(ptr %shared, i64 0, i64 1)
   br label %finish
 finish:
   %ranges = getelementptr i64, ptr %phase, i64 1
@@ -105,27 +122,32 @@ done:
   ret i64 %stop
 }
 """
-_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_char_p] * 3, ctypes.c_void_p, ctypes.c_int32)
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_char_p] * 4, ctypes.c_int32)
 
 
 class Threads:
-    """OpenMP's entry, from the library that torch has loaded. A pool of our own would fight torch's for the cores."""
+    """Addresses in torch's OpenMP library. A pool of our own would fight that for the cores."""
 
-    parallel: int | None = None
+    openmp: bytes | None = None
 
 
 with suppress(AttributeError):  # torch was built without OpenMP
-    Threads.parallel = ctypes.cast(ctypes.CDLL(torch._C.__file__).GOMP_parallel, ctypes.c_void_p).value
-
+    _library, _names = (
+        ctypes.CDLL(torch._C.__file__),
+        ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads"),
+    )
+    Threads.openmp = struct.pack(
+        "3P", *[ctypes.cast(getattr(_library, name), ctypes.c_void_p).value for name in _names]
+    )
 
 if hasattr(
     os, "register_at_fork"
 ):  # a child has none of its parent's threads, and OpenMP would wait for them
-    os.register_at_fork(after_in_child=lambda: setattr(Threads, "parallel", None))
+    os.register_at_fork(after_in_child=lambda: setattr(Threads, "openmp", None))
 
 
 @cache
-def runner_on(machine: Machine) -> Callable[[bytes, bytes, bytes, int | None, int], int]:
+def runner_on(machine: Machine) -> Callable[[bytes, bytes, bytes, bytes | None, int], int]:
     return _SIGNATURE(machine.address(_TEXT))
 
 

@@ -13,7 +13,7 @@ from ..truth.scalars import Scalar, Type
 # "slopes" stores nothing: it says how the buffer, which other stores fill, depends on the instances.
 # "require" stops the run where its value is false, and "least" keeps the few smallest with their places.
 How = Literal["set", "add", "mul", "max", "min", "slopes", "require", "least"]
-NEUTRAL: dict[str, float] = {"add": 0.0, "mul": 1.0, "max": -inf, "min": inf, "least": inf}
+NEUTRAL: dict[str, float] = {"add": 0.0, "mul": 1.0, "max": -inf, "min": inf, "least": 3.0}
 
 
 class Stop(IntFlag):
@@ -65,6 +65,18 @@ def given_size(place: int) -> Scalar:
 def fixed_size(size: int) -> Scalar:
     """Passed at run time all the same, so that one kernel serves every size."""
     return Scalar("size", "int", detail=("fixed", size))
+
+
+def derived_size(template: str, size: Scalar) -> Scalar:
+    """A Python expression of a size, which is worked out before the run."""
+    return Scalar("derived", "int", detail=(template, size))
+
+
+def narrowest(value: Scalar) -> Scalar:
+    """A float32 value, before it was widened to be summed."""
+    while value.operation == "detach":
+        value = value.operands[0]
+    return value.operands[0] if value.operation == "cast" and value.operands[0].type == "f32" else value
 
 
 def loop(name: Hashable, size: Scalar) -> Scalar:
@@ -134,8 +146,8 @@ def size_at(size: Scalar, given: Sequence[int]) -> int:
     if size.operation == "size":
         source, number = size.detail
         return int(given[number] if source == "given" else number)
-    if size.operation == "pitch":
-        return pitch(size_at(size.detail, given))
+    if size.operation == "derived":  # roughly
+        return size_at(size.detail[1], given)
     return (
         int(size.detail)
         if size.operation == "number"

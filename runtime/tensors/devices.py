@@ -8,7 +8,7 @@ WITHOUT_FLOAT64 = {"mps"}
 
 
 def workplace(device: torch.device) -> torch.device:
-    return CPU if device.type in WITHOUT_FLOAT64 else device
+    return CPU if device is CPU or device.type in WITHOUT_FLOAT64 else device
 
 
 def moved(tensor: Tensor, device: torch.device) -> Tensor:

@@ -4,6 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
+
+from .indexing import Value, map_value
+from .reading import readable
 
 
 class Memo:
@@ -26,3 +30,20 @@ class Memo:
 
 def _same(old: object, new: object) -> bool:
     return old is new or (type(old) is int and old == new)
+
+
+class Unchanged:
+    """Gives a copy of a value, and the very same copy for as long as its content stays the same."""
+
+    def __init__(self) -> None:
+        self._last: Tensor | None = None
+
+    def read(self, value: Value) -> Value:
+        last = self._last
+        if not isinstance(value, Tensor) or not readable(value):
+            return map_value(Tensor.detach, value)
+        is_alike = last is not None and (last.dtype, last.device) == (value.dtype, value.device)
+        if last is None or not is_alike or not torch.equal(last, value):
+            with torch.inference_mode(False):
+                last = self._last = value.detach().clone()
+        return last

@@ -33,7 +33,7 @@ class Instances:
 
     @property
     def mass(self) -> Scalar:
-        return self.count.to("f64") if self.count else self.total(number(1, "f64"))
+        return self.count.to("f64") if self.count else self.total(number(1, "f32"))
 
     def weighted(self, term: Operand) -> Scalar:
         """0 for an instance that is left out, whatever the term."""

@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import torch
@@ -131,27 +132,32 @@ GODEL = Logic("godel", MINIMUM, MAXIMUM, laws=T_NORM_LAWS | {"idempotent"})
 
 
 def _yager(name: str, p: float) -> Logic:
-    def either(a: Tensor, b: Tensor) -> Tensor:
-        return at_most(power_norm(torch.stack(torch.broadcast_tensors(a, b)), p), 1)
+    def either(*operands: Tensor) -> Tensor:
+        return at_most(power_norm(torch.stack(torch.broadcast_tensors(*operands)), p), 1)
 
-    def scalar_either(a: Scalar, b: Scalar) -> Scalar:
-        high, lift = greater(a, b), a.tiny**-0.48
+    def scalar_either(*operands: Scalar) -> Scalar:
+        high = reduce(greater, operands)
         if p == 2:  # lifted, no square underflows
-            norm = raised(raised(a * lift, 2) + raised(b * lift, 2), 0.5) * (1 / lift)
+            lift = 2.0 ** (56 if high.type == "f32" else 500)
+            norm = raised(reduce(operator.add, [raised(each * lift, 2) for each in operands]), 0.5) * (
+                1 / lift
+            )
         else:
-            norm = high * raised(1 + raised(lesser(a, b) / greater(high, a.tiny), p), 1 / p)
-        inverse = 1 / (norm + a.tiny)
-        slopes = [raised((each + a.tiny) * inverse, p - 1) for each in (a, b)]
+            unit = 1 / greater(high, high.tiny)
+            norm = high * raised(reduce(operator.add, [raised(each * unit, p) for each in operands]), 1 / p)
+        inverse = 1 / (norm + high.tiny)
+        slopes = [raised((each + high.tiny) * inverse, p - 1) for each in operands]
         if p < 1:  # the true slope at 0 is infinite
-            slopes = [where(each > 0, slope, 1) for each, slope in zip((a, b), slopes, strict=True)]
-        return lesser(with_slopes(norm, (a, slopes[0]), (b, slopes[1])), 1)
+            slopes = [where(each > 0, slope, 1) for each, slope in zip(operands, slopes, strict=True)]
+        return lesser(with_slopes(norm, *zip(operands, slopes, strict=True)), 1)
 
     both = Primitive(
         "yager_and",
-        lambda a, b: complement(either(complement(a), complement(b))),
-        lambda a, b: 1 - scalar_either(1 - a, 1 - b),
+        lambda *operands: complement(either(*map(complement, operands))),
+        lambda *operands: 1 - scalar_either(*[1 - each for each in operands]),
+        Trait.VARIADIC,
     )
-    return Logic(name, both, Primitive("yager_or", either, scalar_either), laws=T_NORM_LAWS)
+    return Logic(name, both, Primitive("yager_or", either, scalar_either, Trait.VARIADIC), laws=T_NORM_LAWS)
 
 
 def _residuum(name: str, torch_form: Connective, scalar_form: Callable[..., Scalar], log: Any) -> Primitive:

@@ -18,6 +18,7 @@ class Trait(Flag):
     NONE = 0
     MONOTONE = auto()  # in every operand
     CHAINS = auto()  # commutative and associative
+    VARIADIC = auto()  # it takes a chain of operands at once
     COMPLEMENTS = auto()  # it gives 1 minus its first operand
     OPAQUE = auto()  # it runs a user's own function, which may have parameters
     RANDOM = auto()
@@ -38,7 +39,7 @@ class Primitive:
     scalar_form: Callable[..., Scalar] | None = None
     traits: Trait = Trait.NONE
     in_log: Primitive | None = None  # the same on logarithms
-    # For one that works over a family's members: of a member's value, and of `fold` and `kept` as in Instances.
+    # For one over a family's members: of a member's value, and of `fold` and `kept` as in Instances.
     member_form: Callable[..., Scalar] | None = None
     linear_in: int | None = None  # the operand that it scales, instance by instance
     terms: int = 0  # so many first operands have feature axes; the torch form then gets the rank last

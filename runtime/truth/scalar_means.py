@@ -31,14 +31,22 @@ def mean_form(of: Instances) -> Form:
         ratio = where(values + nudge > 0, (values + nudge) / kept(greater(mean, tiny).to(narrow)), 0)
         steepness = where(values + nudge > 0, raised(inverse, 1 - exponent), 1)
     elif narrow == "f32" and is_small_and_whole(p) and of.sign > 0:
-        mean = raised(of.total(raised(values.to("f64"), p)) / of.mass, 1 / p)
+        # Lifted, a square is within float32 too.
+        lift = 2.0**50 if p == 2 else 1
+        mean = (
+            raised(of.total(raised(values * lift if p == 2 else values.to("f64"), p)) / of.mass, 1 / p) / lift
+        )
         ratio = values * kept(where(mean > 0, 1 / greater(mean, tiny), 0).to(narrow)) + kept(
             mean.equals(0).to(narrow)
         )
         steepness = raised(ratio, p - 1)
     elif narrow == "f32" and is_small_and_whole(p):
         inverse, least = 1 / greater(values, tiny), of.extreme(values, largest=False)
-        raw = raised(of.total(raised(inverse.to("f64"), -p)) / of.mass, 1 / p)
+        drop = 2.0**-16 if p == -1 else 1  # lowered, a row of inverses is within float32 too
+        raw = (
+            raised(of.total(inverse * drop if p == -1 else raised(inverse.to("f64"), -p)) / of.mass, 1 / p)
+            * drop
+        )
         inverse = kept(raw.to(narrow)) * inverse
         mean, ratio, steepness = where(least > 0, raw, 0), 1 / inverse, raised(inverse, 1 - p)
     else:

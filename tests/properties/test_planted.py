@@ -1,6 +1,7 @@
 """The suite has teeth: given a compiler that is wrong in one small way, it fails."""
 
 from dataclasses import replace
+from importlib import import_module
 
 import pytest
 import torch
@@ -70,6 +71,29 @@ def test_the_search_catches_a_pass_that_a_false_law_lets_in(options, limits):
     def search(problem):
         with as_if_large():
             check(problem, optimize=IN_TORCH, **limits)
+
+    with pytest.raises(AssertionError):
+        search()
+
+
+@pytest.mark.parametrize(
+    ("place", "fault"),
+    [
+        ("gradients._RULES", lambda rules: rules | {"mul": lambda g, y, a, b: (g * a, g * b)}),
+        ("generating._FLOAT", lambda table: table | {"lt": "fcmp ogt"}),
+        ("generating._ACROSS_LANES", lambda table: table | {"max": "fmin", "min": "fmax"}),
+        ("elementary._LOG_2_LOW", lambda _: 0.0),
+    ],
+    ids=["derivative", "comparison", "lanes", "polynomial"],
+)
+def test_the_search_catches_a_fault_in_the_loops(place, fault, monkeypatch):
+    module, name = f"fol.runtime.loops.{place}".rsplit(".", 1)
+    monkeypatch.setattr(f"{module}.{name}", fault(getattr(import_module(module), name)))
+
+    @SEARCH
+    @given(problems())
+    def search(problem):
+        check(problem)
 
     with pytest.raises(AssertionError):
         search()

@@ -1,0 +1,333 @@
+"""Native loops against torch, at sizes that fill vectors, blocks and threads; and what surrounds them."""
+
+import ctypes
+import multiprocessing
+import platform
+import random
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import fol
+from fol.runtime.loops.machine import Machine, host_machine
+from fol.runtime.loops.routines import SizedRoutine
+from tests.properties.harness import IN_TORCH
+
+DECLARED = "relation E(Thing, Thing)\nfamily C(Thing) = {a, b, c, d, e}\n"
+RULES = [
+    "forall x, y, z: (R(x, y) & S(z, y)) | P(z) -> R(z, x)",
+    "for k in C, j in C: forall x: k(x) -> j(x) | P(x)",
+    "for k in C: forall x, y where E(x, y): k(x) & R(y, x) -> k(y)",
+    "forall x: exists y where E(x, y): P(y) <-> a(x)",
+    "forall x, y where x != y & x.t - 3 < y.t: (x.v ~= y.v) -> exists z: R(x, z) & S(y, z)",
+    "forall x: at_most_one(C(x)) & (R(x, x) xor P(x))",
+]
+OPTIONS = [
+    {},
+    {"logic": "lukasiewicz", "forall": "pmean_error(3)", "exists": "pmean(0.3)"},
+    {"logic": "godel", "forall": "hmean", "exists": "max"},
+    {"logic": "yager(2)", "forall": "gmean", "exists": "prob_sum"},
+    {"logic": "yager(1.5)", "implies": "goguen", "forall": "pmean(-2.5)", "exists": "mean"},
+    {"space": "log", "forall": "pmean_error(p)", "exists": "pmean(p)"},
+    {"space": "log", "logic": "godel", "forall": "gmean", "exists": "sum", "sat": "prod"},
+]
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def bindings_for(theory, n, dtype=torch.float32):
+    generator = torch.Generator().manual_seed(n)
+
+    def draw(*shape):
+        return torch.randn(shape, generator=generator).to(dtype).requires_grad_()
+
+    bindings = {
+        "Thing": {"v": draw(n, 3), "t": torch.arange(n) // 3},
+        "E": torch.randint(n, (2, 40 * n), generator=generator),
+        "C": fol.logits(draw(n, 5), softmax=True),
+        **{name: fol.logits(draw(*shape)) for name, shape in {"R": (n, n), "S": (n, n), "P": (n,)}.items()},
+    }
+    used = {name: value for name, value in bindings.items() if name in theory.knowledge.symbols}
+    return used | (
+        {"p": torch.tensor(1.7, dtype=dtype, requires_grad=True)} if "p" in theory.options.forall[-3:] else {}
+    )
+
+
+def outcome(theory, n, dtype=torch.float32):
+    bindings = bindings_for(theory, n, dtype)
+    learned = [
+        value.get("v") if isinstance(value, dict) else getattr(value, "grounding", value)
+        for value in bindings.values()
+    ]
+    learned = [tensor for tensor in learned if tensor.requires_grad]
+    result = theory(bindings)
+    slopes = torch.autograd.grad(result.loss + result.truths.sum(), learned, materialize_grads=True)
+    return [result.truths.detach(), *slopes]
+
+
+def assert_near(found, expected, tolerance):
+    for actual, wanted in zip(found, expected, strict=True):
+        assert (actual - wanted).norm() <= tolerance * wanted.norm() + 1e-3 * tolerance
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("options", OPTIONS)
+def test_loops_give_what_torch_gives(rule, options, threads):
+    threads(2)
+    theory, plain = (
+        fol.compile(DECLARED + rule, optimize=each, **options)
+        for each in (IN_TORCH - {"contract"} | {"fuse"}, IN_TORCH)
+    )
+    assert "loops" in theory.explain(bindings_for(theory, 101))
+    for n, dtype, tolerance in [(101, torch.float32, 2e-3), (19, torch.float64, 1e-10)]:
+        before = Ran.count
+        assert_near(outcome(theory, n, dtype), outcome(plain, n, torch.float64), tolerance)
+        assert Ran.count > before
+
+
+class Ran:
+    count = 0
+
+
+@pytest.fixture(autouse=True)
+def counted(monkeypatch):
+    def forward(self, tensors, forward=SizedRoutine.forward):
+        results = forward(self, tensors)
+        Ran.count += 1
+        return results
+
+    monkeypatch.setattr(SizedRoutine, "forward", forward)
+
+
+@pytest.mark.skipif("x86" not in platform.machine(), reason="these are x86 processors")
+@pytest.mark.parametrize("processor", ["x86-64", "haswell"])
+def test_older_processors(processor, monkeypatch):
+    older = Machine(processor)
+    monkeypatch.setattr("fol.compiler.pipeline.host_machine", lambda: older)
+    source = DECLARED + "\n".join(RULES[2:5])
+    assert_near(outcome(fol.compile(source), 37), outcome(fol.compile(source, optimize=IN_TORCH), 37), 1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_exponentials_and_logarithms_keep_their_relative_accuracy(dtype):
+    logits = torch.cat(
+        [torch.linspace(-80, 80, 2001), torch.logspace(-30, 0, 99), torch.tensor([torch.inf, -torch.inf])]
+    ).to(dtype)
+    found = fol.compile("").query(["x: P(x)", "x: ~P(x)"], P=fol.logits(logits))
+    tolerance = 4 * torch.finfo(dtype).eps
+    torch.testing.assert_close(found, [logits.sigmoid(), (-logits).sigmoid()], rtol=tolerance, atol=0)
+    theory = fol.compile("family C(_) = 2100\nfor k in C: forall x: k(x)", space="log", forall="gmean")
+    torch.testing.assert_close(
+        theory(C=fol.logits(logits[None, :2100])).truths, logits[:2100].sigmoid(), rtol=80 * tolerance, atol=0
+    )
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_threads_give_the_same_bits_every_time(count, threads):
+    threads(count)
+    runs = [outcome(fol.compile(DECLARED + "\n".join(RULES[:3]), logic="lukasiewicz"), 120) for _ in range(3)]
+    assert all(torch.equal(a, b) for run in runs[1:] for a, b in zip(run, runs[0], strict=True))
+
+
+def test_earlier_calls_do_not_change_the_bits():
+    fresh, used = (fol.compile(DECLARED + RULES[0]) for _ in range(2))
+    for n in (70, 128, 3):
+        outcome(used, n)
+    assert all(map(torch.equal, outcome(used, 100), outcome(fresh, 100)))
+
+
+def test_one_theory_serves_several_python_threads():
+    theory = fol.compile(DECLARED + RULES[0])
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda n: outcome(theory, n), [40, 41] * 6))
+    assert all(all(map(torch.equal, each, outcome(theory, 40 + at % 2))) for at, each in enumerate(found))
+
+
+def test_a_forked_process_runs_loops_after_its_parent_has_used_threads(threads):
+    threads(2)
+    theory, table = (
+        fol.compile("forall x, y, z: R(x, y) & R(y, z) -> R(x, z)", logic="godel"),
+        torch.rand(150, 150),
+    )
+    expected = theory(R=table).sat.item()
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: sys.exit(theory(R=table).sat.item() != expected)
+    )
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def test_a_graph_can_be_differentiated_twice_and_in_a_batch():
+    p = torch.rand(5, requires_grad=True)
+    truths = fol.compile("forall x: P(x)\nexists x, y: P(x) & ~P(y)")(P=p).truths
+    rows = [torch.autograd.grad(truth, p, retain_graph=True)[0] for truth in truths]
+    torch.testing.assert_close(
+        torch.autograd.grad(truths, p, torch.eye(2), is_grads_batched=True)[0], torch.stack(rows)
+    )
+
+
+@pytest.mark.parametrize("index", [-1, 3, 2**40])
+@pytest.mark.parametrize("rows", [1, 100])
+def test_no_index_is_used_unchecked(index, rows):
+    theory = fol.compile("forall s: P(s.at)", validate=False)
+    with pytest.raises((IndexError, RuntimeError), match="out of"):
+        theory(Thing={"at": torch.tensor([0] * (rows - 1) + [index])}, P=torch.rand(3))
+
+
+def test_padding_that_holds_nan_stays_in_loops():
+    p = torch.tensor([0.5, torch.nan], requires_grad=True)
+    before = Ran.count
+    fol.compile("forall x where Real(x): P(x)")(P=p, Real=torch.tensor([True, False])).sat.backward()
+    assert (p.grad.tolist(), Ran.count) == ([1, 0], before + 1)
+
+
+def test_a_small_theory_is_one_autograd_node():
+    z = torch.randn(8, 5, requires_grad=True)
+    loss = fol.compile(DECLARED + "forall x: a(x) -> b(x)\nexists x: c(x)")(
+        C=fol.logits(z, softmax=True)
+    ).loss
+    assert [step.variable is z for step, _ in loss.grad_fn.next_functions if step] == [True]
+
+
+def kernels_for(source, monkeypatch, **bindings):
+    texts, address = set(), Machine.address
+    with monkeypatch.context() as patch:
+        patch.setattr(Machine, "address", lambda self, text: texts.add(text) or address(self, text))
+        fol.compile(source)(**bindings).loss.backward()
+    return texts
+
+
+def test_many_shapes_do_not_mean_many_kernels(monkeypatch):
+    def formula(depth):
+        if depth == 0:
+            return generator.choice(["", "~"]) + generator.choice(["R(x, y)", "R(y, x)", "P(x)", "P(y)"])
+        connective = generator.choice(["&", "|", "<->"])
+        return f"({formula(depth - 1)} {connective} {formula(generator.randrange(depth))})"
+
+    generator, tables = random.Random(0), {"R": torch.rand(4, 4, requires_grad=True), "P": torch.rand(4)}
+    source = "".join(f"forall x, y: R(x, y) -> {formula(3)}\n" for _ in range(150))
+    assert len(kernels_for(source, monkeypatch, **tables)) < 100
+    torch.testing.assert_close(
+        *(fol.compile(source, optimize=each)(tables).truths for each in (True, IN_TORCH))
+    )
+
+
+def test_clauses_share_kernels_whatever_their_atoms_signs_and_lengths(monkeypatch):
+    def clauses(lengths, seed):
+        generator = random.Random(seed)
+        literals = (
+            generator.sample([f"{sign}C(x, {at})" for sign in ("", "~") for at in range(40)], n)
+            for n in lengths * 9
+        )
+        return "family C(_) = 40\n" + "".join(f"forall x: {' | '.join(each)}\n" for each in literals)
+
+    table = torch.rand(50, 40, requires_grad=True)
+    few, many = (
+        kernels_for(clauses(lengths, seed), monkeypatch, C=table)
+        for seed, lengths in enumerate([[*range(2, 10)], [*range(2, 30)]])
+    )
+    assert len(many) <= len(few) + 4
+
+
+def test_names_never_reach_a_kernel(monkeypatch):
+    texts = kernels_for(
+        "secret: forall hidden: Private(hidden)", monkeypatch, Private=torch.rand(3, requires_grad=True)
+    )
+    assert texts and not [
+        text for text in texts if any(name in text for name in ("secret", "hidden", "Private"))
+    ]
+
+
+FUNCTION = "define i64 @NAME() {\n ret i64 7\n}"
+
+
+def compilations():
+    own = Machine()
+    assert ctypes.CFUNCTYPE(ctypes.c_int64)(own.address(FUNCTION))() == 7
+    return own.compiled
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda path: path.write_bytes(path.read_bytes()[:-9]),
+        lambda path: path.write_bytes(b""),
+        lambda path: path.chmod(0o666),
+    ],
+)
+def test_the_cache_spares_the_next_process_unless_it_cannot_be_trusted(spoil, tmp_path, monkeypatch):
+    monkeypatch.setenv("FOL_CACHE", str(tmp_path / "new"))
+    assert [compilations(), compilations()] == [1, 0]
+    spoil(*(tmp_path / "new").iterdir())
+    assert [compilations(), compilations()] == [1, 0]
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("FOL_CACHE", str(tmp_path / "file" / "cache"))
+    assert [compilations(), compilations()] == [1, 1]
+
+
+def test_fol_check_imports_no_llvm(tmp_path):
+    (tmp_path / "rules.fol").write_text("forall x: P(x)")
+    run = [sys.executable, "-X", "importtime", "-m", "fol", "check", tmp_path / "rules.fol"]
+    imported = subprocess.run(run, capture_output=True, text=True, check=True).stderr
+    assert "lark" in imported and "llvmlite" not in imported and host_machine() is not None
+
+
+@pytest.mark.parametrize("k", [1, 5, 100])
+def test_violations_in_loops_are_those_of_torch(k):
+    found, expected = (
+        fol.compile(DECLARED + "\n".join(RULES[:3]), optimize=each) for each in (True, IN_TORCH)
+    )
+    found, expected = (
+        theory.violations(bindings_for(theory, 45, torch.float64), k=k) for theory in (found, expected)
+    )
+    for name, instances in expected.items():
+        assert [each.individuals for each in found[name]] == [each.individuals for each in instances]
+        assert found[name][-1].atoms == pytest.approx(instances[-1].atoms)
+
+
+def test_many_clauses_along_edges_move_as_in_torch(threads):
+    threads(2)
+    source = (
+        DECLARED
+        + "for k in C, j in C: forall x, y where E(x, y): k(x) -> j(y)\n"
+        + "forall x, y, z: R(x, y) & R(y, z) -> R(x, z)"
+    )
+    layer, edges = fol.Enhancer(source).double(), torch.randint(60, (2, 3000))
+    tables = {
+        name: torch.randn(60, size, dtype=torch.float64, requires_grad=True)
+        for name, size in (("C", 5), ("R", 60))
+    }
+
+    def run(layer):
+        moved = layer(tables, E=edges)
+        return moved, torch.autograd.grad(
+            sum(t.square().sum() for t in moved.values()), [*tables.values(), layer.learned]
+        )
+
+    found = run(layer)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fol.compiler.pipeline.host_machine", lambda: None)
+        torch.testing.assert_close(found, run(fol.Enhancer(source).double()))
+
+
+def test_a_kept_join_follows_data_that_changes_in_place():
+    groups, p = torch.tensor([0, 0, 1]), torch.tensor([1.0, 1.0, 0.0])
+    theory = fol.compile(
+        "forall x, y where x.g = y.g: P(x) -> P(y)", {"Thing": {"g": groups}, "P": p}, forall="mean"
+    )
+    before = theory().sat.item()
+    groups.zero_()
+    assert [before, theory().sat.item()] == pytest.approx([1, 7 / 9])
