@@ -38,3 +38,10 @@ def test_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_stages_shown_are_the_printer_s():
+    page, namespace = ROOT / "docs" / "compiler.md", {}
+    exec(blocks(page, "python")[0], namespace)
+    names = re.findall(r'`stages\["(\w+)"\]` is', page.read_text(encoding="utf-8"))
+    assert names and blocks(page, "text") == [namespace["stages"][name] + "\n" for name in names]

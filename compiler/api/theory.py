@@ -12,7 +12,7 @@ from fol.syntax.knowledge import Symbol
 from ...runtime.execute.ranks import has_process_group
 from ..driver.bindings import classify, gather_bindings
 from ..driver.driver import Driver
-from ..driver.explain import code, explain
+from ..driver.explain import code, explain, show_stages
 from ..options import Options, read_options
 from ..setting import Mode, Setting
 from .compiled import Compiled
@@ -87,6 +87,11 @@ class Theory(nn.Module):
         """The generated graph and its kernels, as Python."""
         driver, setting, _ = self._read(bindings, more)
         return code(driver.find(setting))
+
+    def stages(self, bindings: Bindings | None = None, /, **more: Any) -> dict[str, str]:
+        """What each stage of the compiler gives, as text for contributors."""
+        driver, setting, _ = self._read(bindings, more)
+        return show_stages(driver, setting)
 
     def extra_repr(self) -> str:
         return f"{len(self.knowledge.axioms)} axioms, logic={self.options.logic}"

@@ -55,7 +55,6 @@ def code(program: Program) -> str:
 
 
 def show_stages(driver: Driver, setting: Setting) -> dict[str, str]:
-    """What each stage gives, for contributors."""
     texts = {}
     for name, content, _ in stages(driver.task, driver.inputs(setting)):
         formulas = [
