@@ -9,7 +9,7 @@ from typing import Any, cast
 from weakref import ref
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fol.syntax.limits import retry_if_deep
 
@@ -17,7 +17,7 @@ from ...runtime.execute.reductions import Reduction, Work
 from ...runtime.kernels.contraction import SMALLEST_EXPONENT
 from ...runtime.loops.fusing import fuse
 from ...runtime.loops.machine import Machine
-from ...runtime.loops.routines import Routine, SizedRoutine, Stopped
+from ...runtime.loops.routines import PLAIN_TENSORS, Routine, SizedRoutine, Stopped, in_memory, is_watched
 from ...runtime.loops.stages import Buffer, Stop, given_size
 from ...runtime.tensors.devices import CPU
 from ...runtime.tensors.indexing import owned
@@ -35,7 +35,6 @@ from .in_torch import in_torch
 from .nests import TYPE_OF, Nests, is_op
 
 MOST_ROUTES = 4096
-_TENSORS = (Tensor, nn.Parameter)
 
 
 class Region:
@@ -66,6 +65,10 @@ class Region:
         self._variants: dict[Coverage, _Variant] = {}
 
     def run(self, *values: Any) -> Sequence[Tensor]:
+        results = None if is_watched() else self._run_loops(values)
+        return [owned(result) for result in self.whole(*values)] if results is None else results
+
+    def _run_loops(self, values: Sequence[Any]) -> Sequence[Tensor] | None:
         key = (torch.get_num_threads(), *_signature(values))
         if self._exponents:
             key += tuple([_regime(values[at]) for at in self._exponents])
@@ -76,12 +79,10 @@ class Region:
             route = self._routes[key] = _Route(self._variant(self._coverage(values)))
         while route is not None:
             try:
-                if (results := route.run(values)) is not None:
-                    return results
-                break
+                return route.run(values)
             except Stopped as stopped:
                 route = self._after(route, Stop(stopped.args[0]))
-        return [owned(result) for result in self.whole(*values)]
+        return None
 
     def in_loops(self, work: Mapping[Reduction, Work]) -> set[Reduction]:
         """The aggregations that loops run, at these sizes."""
@@ -155,7 +156,7 @@ class _Variant:
         self._computed = [node for node in given if not isinstance(node, Parameter)]
         self._given = [*region.parameters, *self._computed]
         self._used = [at for at, node in enumerate(self._given) if node in set(given)]
-        self.prepare = region.graph("prepare", self._computed) if self._computed else None
+        self.prepare = region.graph("prepare", self._computed) if self._computed and self._nodes else None
         self._routines: dict[tuple[Sort, ...], Routine] = {}
 
     @cached_property
@@ -165,6 +166,8 @@ class _Variant:
 
     def sized(self, values: Sequence[Any]) -> tuple[SizedRoutine, list[int]] | None:
         """The routine, and where its tensors are among the values. None if the loops cannot take them."""
+        if not self._nodes:
+            return None
         sorts, places, sizes = list[Sort](), list[int](), list[int]()
         for at in self._used:
             value, is_exponent = values[at], self._given[at] in self._signs
@@ -175,7 +178,7 @@ class _Variant:
                 return None
             places += [at] * isinstance(sort, tuple)
             sizes += [value] if sort is int else getattr(value, "shape", ())
-        if 0 in sizes or not self._nodes:
+        if 0 in sizes:
             return None
         if (key := tuple(sorts)) not in self._routines:
             self._routines[key] = self._routine(sorts)
@@ -221,7 +224,7 @@ class _Route:
             return None
         routine, places = found
         tensors = [
-            value.contiguous()
+            in_memory(value)
             if isinstance(value := values[at], Tensor)
             else torch.tensor(value, dtype=torch.float64, device=CPU)
             for at in places
@@ -249,7 +252,7 @@ class _Again:
 def _signature(values: Sequence[Any]) -> list[Hashable]:
     return [
         (value.shape, value.dtype, value.is_cpu)
-        if type(value) in _TENSORS
+        if type(value) in PLAIN_TENSORS
         else value
         if type(value) in (int, torch.dtype)
         else None
@@ -259,7 +262,7 @@ def _signature(values: Sequence[Any]) -> list[Hashable]:
 
 def _sort(value: Any) -> Sort:
     if isinstance(value, Tensor):
-        return (value.dtype, value.ndim) if type(value) in _TENSORS and value.is_cpu else None
+        return (value.dtype, value.ndim) if type(value) in PLAIN_TENSORS and value.is_cpu else None
     return int if type(value) is int else value if isinstance(value, torch.dtype) else None
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 from fol.errors import Error
 
@@ -29,7 +30,22 @@ DTYPES: dict[Type, torch.dtype] = {
 }
 # The system takes back larger blocks at once, and the next call would fault their pages in again.
 LARGEST_KEPT_ARENA = 1 << 26
-_REQUIRES_GRAD = operator.attrgetter("requires_grad")
+PLAIN_TENSORS = (Tensor, nn.Parameter)
+_REQUIRES_GRAD, _FORM = operator.attrgetter("requires_grad"), operator.attrgetter("shape", "dtype", "is_cpu")
+
+
+def is_watched() -> bool:
+    """Whether torch must see each operation: to record it, to fake it, or to carry a tangent through it."""
+    return (
+        torch._C._len_torch_dispatch_stack() > 0
+        or forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
+def in_memory(tensor: Tensor) -> Tensor:
+    """With its numbers one after another, as loops read them."""
+    return tensor.resolve_neg().contiguous() if tensor.is_neg() else tensor.contiguous()
 
 
 class Stopped(Exception):
@@ -112,10 +128,12 @@ class SizedRoutine:
         self._constants = [tensor.data_ptr() for tensor in routine.constants.values()]
         self._run, self._owner = runner_on(routine.machine), routine
         self._frame, self._bytes = schedule.forward.frame(given)
-        self._results = [
-            _template([size_at(size, given) for size in each.sizes], DTYPES[each.type])
-            for each in routine.outputs
-        ]
+
+        def form(buffer: Buffer) -> tuple[tuple[int, ...], torch.dtype]:
+            return tuple([size_at(size, given) for size in buffer.sizes]), DTYPES[buffer.type]
+
+        self.forms = [(*form(each), True) for each in routine.inputs]
+        self._results = [_template(*form(each)) for each in routine.outputs]
         self._backward: dict[Hashable, tuple[bytes, bytes, int, list[int]]] = {}
 
     def __call__(
@@ -123,6 +141,8 @@ class SizedRoutine:
     ) -> Sequence[Tensor]:
         """`in_torch` gives the same from those tensors, for derivatives past the first."""
         if torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, tensors)):
+            if any(map(Tensor.is_inference, tensors)):  # which autograd refuses to save
+                tensors = [tensor.clone() if tensor.is_inference() else tensor for tensor in tensors]
             results: Sequence[Tensor] = _Loops.apply(self, in_torch, *tensors)
             return results
         results, arena = self.forward(tensors)
@@ -159,7 +179,7 @@ class SizedRoutine:
             found = self._backward[key] = (launch.table, *launch.frame(self._given), reached)
         table, frame, size, reached = found
         gradients: list[Tensor | None] = [None] * len(tensors)
-        given, own = [seed.contiguous() for seed in seeds if seed is not None], self._take(size)
+        given, own = [in_memory(seed) for seed in seeds if seed is not None], self._take(size)
         bases = [*self._constants, *map(Tensor.data_ptr, tensors), *[0] * len(seeds), arena.address]
         bases += map(Tensor.data_ptr, given)
         for at in reached:
@@ -197,10 +217,16 @@ class _Loops(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
-        (routine, in_torch, held), tensors, wanted = ctx.state, ctx.saved_tensors, ctx.needs_input_grad[2:]
-        if torch.is_grad_enabled() or not all(map(_is_plain_or_none, seeds)):
+        tensors, wanted, (routine, in_torch, held) = ctx.saved_tensors, ctx.needs_input_grad[2:], ctx.state
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            ctx.state = None  # or a loss that is kept would keep the tables
+        if list(map(_FORM, tensors)) != routine.forms:  # autograd does not notice an assignment to `.data`
+            raise Error(
+                "a tensor changed its shape, type or device between the forward and the backward pass"
+            )
+        if torch.is_grad_enabled() or is_watched() or not all(map(_is_plain_or_none, seeds)):
             return None, None, *_by_autograd(in_torch, tensors, seeds, wanted)
-        tensors = [tensor.contiguous() for tensor in tensors]  # a hook may have stored them otherwise
+        tensors = list(map(in_memory, tensors))  # a hook may have stored them otherwise
         # Like saved tensors, the arena does not outlive the pass. A second pass fills one again.
         arena = held.pop() if held else routine.forward(tensors)[1]
         gradients = routine.backward(tensors, arena, seeds, wanted)
@@ -212,7 +238,7 @@ def _is_plain_or_none(tensor: Tensor | None) -> bool:
     """Whether its numbers simply lie in the CPU's memory."""
     if tensor is None:
         return True
-    if type(tensor) not in (Tensor, nn.Parameter) or not tensor.is_cpu or tensor.is_neg():
+    if type(tensor) not in PLAIN_TENSORS or not tensor.is_cpu:
         return False
     try:
         return tensor.data_ptr() != 0

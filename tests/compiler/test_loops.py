@@ -6,10 +6,14 @@ import platform
 import random
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import fol
 from fol.runtime.loops.machine import Machine, host_machine
@@ -331,3 +335,55 @@ def test_a_kept_join_follows_data_that_changes_in_place():
     before = theory().sat.item()
     groups.zero_()
     assert [before, theory().sat.item()] == pytest.approx([1, 7 / 9])
+
+
+def mean_of_both(p, q):
+    return fol.compile("forall x: P(x) & Q(x)", forall="mean", sat="mean", validate=False)(P=p, Q=q).sat
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")  # in torch's own code
+@pytest.mark.parametrize("learned", [False, True])
+def test_a_tangent_is_carried_forward(learned):
+    p, q = torch.tensor([0.5, 0.25], requires_grad=learned), torch.tensor([0.5, 1.0])
+    with forward_ad.dual_level():
+        sat = mean_of_both(forward_ad.make_dual(p, torch.ones(2)), q)
+        assert forward_ad.unpack_dual(sat).tangent.item() == pytest.approx(0.75)
+
+
+def test_tracers_see_every_operation():
+    theory, p = fol.compile("", validate=False), torch.tensor([0.5, 0.25])
+    assert make_fx(lambda p: theory.query("x: P(x) & P(x)", P=p))(p)(2 * p).tolist() == [1, 0.25]
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        assert theory.query("x: P(x) & P(x)", P=p).shape == (2,)
+
+
+def test_a_lazily_negated_table_keeps_its_sign():
+    logits = torch.tensor([2j]).conj().imag
+    assert fol.compile("forall x: P(x)")(P=fol.logits(logits)).sat.item() == pytest.approx(0.1192029)
+
+
+def test_logits_from_inference_mode_serve_in_training():
+    p = torch.full((2,), 0.5, requires_grad=True)
+    with torch.inference_mode():
+        frozen = torch.zeros(2)
+    mean_of_both(p, fol.logits(frozen)).backward()
+    assert p.grad.tolist() == [0.25, 0.25]
+
+
+@pytest.mark.parametrize("change", [torch.Tensor.half, lambda table: table[:1].clone()])
+def test_data_that_is_replaced_before_the_backward_pass_is_not_read(change):
+    p = torch.rand(1000, requires_grad=True)
+    sat = mean_of_both(p, p)
+    p.data = change(p.data)
+    with pytest.raises(fol.Error, match="changed its shape, type or device"):
+        sat.backward()
+
+
+def test_a_loss_that_is_kept_does_not_keep_the_tables():
+    logits = 2 * torch.rand(5, requires_grad=True)
+    sat, table = mean_of_both(fol.logits(logits), torch.rand(5)), weakref.ref(logits)
+    del logits
+    sat.backward()
+    assert table() is None
+    with pytest.raises(RuntimeError, match="a second time"):
+        sat.backward()
