@@ -19,6 +19,7 @@ from ..ir import build
 from ..ir import operations as ops
 from ..ir.nodes import (
     NOTHING,
+    Axes,
     Const,
     Iota,
     Item,
@@ -27,6 +28,7 @@ from ..ir.nodes import (
     Op,
     Pack,
     Parameter,
+    Pullback,
     Ravel,
     Reduce,
     Stack,
@@ -39,6 +41,8 @@ from .nests import is_op, pool_of
 
 # Past these, compiling would take longer than the loops are likely to save: the largest bodies go first.
 MOST_BODIES, LARGEST_BODY = 24, 200
+# The same for what is outside the aggregations, in operations. Each new shape counts for some more.
+MOST_OPERATIONS, OPERATIONS_PER_SHAPE = 2000, 10
 # A loop keeps the least true instances by insertion, which is slow for more than these.
 LONGEST_SEARCH = 64
 # Bytes for each element of what is held between two stages, with its sums and its gradient.
@@ -56,15 +60,9 @@ def left_to_torch(work: Mapping[Reduce, Work], limits: Limits) -> frozenset[Node
         sum(prod(each.sizes) for each in work.values() if not each.on_demand) <= limits.max_instances
     )
     for node, each in sorted(work.items(), key=lambda entry: (entry[1].on_demand, -prod(entry[1].sizes))):
-        steps = list(walk([node.body, node.weights], lambda step: isinstance(step, Map | View)))
+        steps = _steps([node.body, node.weights])
         maps = [step for step in steps if isinstance(step, Map)]
-        shape = (
-            node.reducer,
-            node.p,
-            node.segments is NOTHING,
-            len(node.space),
-            *[(step.primitive, len(step.axes)) for step in maps],
-        )
+        shape = (node.reducer, node.p, node.segments is NOTHING, _shape(steps, node.space))
         size_of = dict(zip(node.space, each.sizes, strict=True))
         held = [step for step in steps if len(step.axes) > 1 and _is_held(step)]
         elements = sum(
@@ -87,6 +85,48 @@ def left_to_torch(work: Mapping[Reduce, Work], limits: Limits) -> frozenset[Node
         elif is_new:
             bodies[shape] = None
     return frozenset(left)
+
+
+def unaggregated_left_to_torch(results: Sequence[Node]) -> frozenset[Node]:
+    """The queries, axioms without a quantifier and Enhancer's moves that are too many or large to compile."""
+    bodies = [(node, node) for node in results]  # each with the node that torch would take in its stead
+    for node in walk(results):
+        if isinstance(node, Stack):
+            bodies += [(part, part) for part in node.parts]
+        elif isinstance(node, Pullback):
+            bodies += [(move, node) for move in node.moves]
+    left, counted, shapes, operations = set[Node](), set[Node](), set[Hashable](), 0
+    for body, owner in sorted(bodies, key=lambda entry: -len(entry[0].axes)):
+        steps = _steps([body])
+        maps = {step for step in steps if isinstance(step, Map)}
+        # So few operations, as around an aggregation's result, come in few shapes.
+        if len(maps) > 3 and (shape := _shape(steps, body.axes)) not in shapes:
+            more = len(maps - counted) + OPERATIONS_PER_SHAPE
+            if len(maps) > LARGEST_BODY or operations + more > MOST_OPERATIONS:
+                left.add(owner)
+            else:
+                operations += more
+                counted |= maps
+                shapes.add(shape)
+    return frozenset(left)
+
+
+def _steps(roots: Sequence[Node]) -> list[Node]:
+    """Those of one expression, with what it reads."""
+    return list(walk(roots, lambda step: isinstance(step, Map | View)))
+
+
+def _shape(steps: Sequence[Node], space: Axes) -> Hashable:
+    """What sets one kernel apart from another: its operations, their operands, and the loops of each read."""
+    places, loops = {step: at for at, step in enumerate(steps)}, {axis: at for at, axis in enumerate(space)}
+
+    def form(step: Node) -> Hashable:
+        if isinstance(step, Map):
+            return step.primitive, *map(places.get, step.operands)
+        reads = step.indexes if isinstance(step, Take) else (step,)
+        return tuple([tuple(map(loops.get, each.axes)) for each in reads])
+
+    return len(space), *map(form, steps)
 
 
 def _is_held(node: Node) -> bool:
@@ -128,7 +168,7 @@ class Coverage:
         while stack:
             if (node := stack.pop()) not in seen:
                 seen.add(node)
-                if self._is_native(node, sorts):
+                if node not in self.left and self._is_native(node, sorts):
                     native.add(node)
                     stack += self._operands(node)
         ordered = [node for node in walk(results) if node in seen]
@@ -163,7 +203,7 @@ class Coverage:
                 return primitive.scalar_form is not None or primitive is logs.REFINED
             case Item(sequence=search):
                 return isinstance(search, Reduce) and search not in self.left
-        return not isinstance(node, Parameter | Pack) and node not in self.left
+        return not isinstance(node, Parameter | Pack)
 
 
 _FLOATS = (torch.float32, torch.float64)

@@ -29,7 +29,7 @@ from ..ir.traversal import substitute, walk
 from ..options import Semantics
 from ..passes.cut_region import Cut
 from ..passes.keep_indexes import Sources, sources
-from .coverage import Coverage, Sort, left_to_torch
+from .coverage import Coverage, Sort, left_to_torch, unaggregated_left_to_torch
 from .emit import Graph
 from .in_torch import in_torch
 from .nests import TYPE_OF, Nests, is_op
@@ -60,6 +60,7 @@ class Region:
             {self.parameters.index(node.p) for node in self._reduces if isinstance(node.p, Parameter)}
         )
         self._may_admit = any(is_op(node, ops.ADMIT_USED) for node in walk(self.results))
+        self._always_left = unaggregated_left_to_torch(self.results)
         self._routes: dict[Hashable, _Route] = {}
         self._left: dict[Hashable, frozenset[Node]] = {}
         self._variants: dict[Coverage, _Variant] = {}
@@ -143,7 +144,7 @@ class Region:
         rounded = {node: each._replace(sizes=tuple(map(_rounded, each.sizes))) for node, each in work.items()}
         key = tuple([(each.sizes, _regime(each.p)) for each in rounded.values()])
         if key not in self._left:
-            self._left[key] = left_to_torch(rounded, self.semantics.limits)
+            self._left[key] = self._always_left | left_to_torch(rounded, self.semantics.limits)
         return self._left[key]
 
 

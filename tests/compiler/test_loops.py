@@ -6,8 +6,10 @@ import platform
 import random
 import subprocess
 import sys
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 import torch
@@ -16,6 +18,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import fol
+from fol.compiler.backend import coverage
 from fol.runtime.loops.machine import Machine, host_machine
 from fol.runtime.loops.routines import SizedRoutine
 from tests.properties.harness import IN_TORCH
@@ -203,23 +206,79 @@ def test_a_small_theory_is_one_autograd_node():
     assert [step.variable is z for step, _ in loss.grad_fn.next_functions if step] == [True]
 
 
-def kernels_for(source, monkeypatch, **bindings):
+@contextmanager
+def kernels(monkeypatch):
     texts, address = set(), Machine.address
     with monkeypatch.context() as patch:
         patch.setattr(Machine, "address", lambda self, text: texts.add(text) or address(self, text))
+        yield texts
+
+
+def kernels_for(source, monkeypatch, **bindings):
+    with kernels(monkeypatch) as texts:
         fol.compile(source)(**bindings).loss.backward()
     return texts
 
 
-def test_many_shapes_do_not_mean_many_kernels(monkeypatch):
-    def formula(depth):
-        if depth == 0:
-            return generator.choice(["", "~"]) + generator.choice(["R(x, y)", "R(y, x)", "P(x)", "P(y)"])
-        connective = generator.choice(["&", "|", "<->"])
-        return f"({formula(depth - 1)} {connective} {formula(generator.randrange(depth))})"
+def formula(generator, atoms, depth):
+    if depth == 0:
+        return generator.choice(["", "~"]) + generator.choice(atoms)
+    left, right = (formula(generator, atoms, each) for each in (depth - 1, generator.randrange(depth)))
+    return f"({left} {generator.choice(['&', '|', '<->'])} {right})"
 
+
+def one_shape_wired_in_many_ways(generator, tables):
+    atoms = [f"R({a}, {b})" for a in "xyz" for b in "xyz"]
+    bodies = [" & ".join(generator.sample(atoms, 3)) for _ in range(150)]
+    source = "".join(f"forall x, y, z: {body} & R(x, y) -> R(y, z)\n" for body in bodies)
+    return fol.compile(source, logic="godel")(R=tables["R"]).truths
+
+
+def axioms_without_quantifiers(generator, tables):
+    source = "\n".join(formula(generator, [f"P({at})" for at in range(4)], 3) for _ in range(150))
+    return fol.compile(source)(P=tables["P"]).truths
+
+
+def queries(generator, tables):
+    texts = ["x: P(x) & " + formula(generator, ["P(x)", "R(x, x)"], 3) for _ in range(150)]
+    return torch.stack(fol.compile("").query(texts, tables))
+
+
+def clauses_of_a_layer(generator, tables):
+    literals = [f"{sign}R({a}, {b})" for sign in ("", "~") for a in "xyz" for b in "xyz" if a < b or not sign]
+    bodies = {" | ".join(sorted(generator.sample(literals, 4))) for _ in range(80)}
+    source = "".join(f"forall x, y, z: P(x) | ~P(y) | P(z) | {body}\n" for body in sorted(bodies))
+    with warnings.catch_warnings(action="ignore", category=fol.SourceWarning):
+        return fol.Enhancer(source)(tables)["R"]
+
+
+@pytest.mark.parametrize(
+    "run", [one_shape_wired_in_many_ways, axioms_without_quantifiers, queries, clauses_of_a_layer]
+)
+def test_nothing_compiles_without_a_limit(run, monkeypatch):
+    def outcome():
+        results = run(random.Random(0), tables)
+        return results, torch.autograd.grad(
+            results.square().sum(), [*tables.values()], materialize_grads=True
+        )
+
+    monkeypatch.setattr(coverage, "MOST_BODIES", 4)
+    monkeypatch.setattr(coverage, "MOST_OPERATIONS", 150)
+    tables = {
+        name: torch.rand(shape, dtype=torch.float64, requires_grad=True)
+        for name, shape in (("R", (4, 4)), ("P", (4,)))
+    }
+    with kernels(monkeypatch) as texts:
+        found = outcome()
+    assert len(texts) < 50
+    monkeypatch.setattr("fol.compiler.pipeline.host_machine", lambda: None)
+    torch.testing.assert_close(found, outcome())
+
+
+def test_many_shapes_do_not_mean_many_kernels(monkeypatch):
     generator, tables = random.Random(0), {"R": torch.rand(4, 4, requires_grad=True), "P": torch.rand(4)}
-    source = "".join(f"forall x, y: R(x, y) -> {formula(3)}\n" for _ in range(150))
+    atoms = ["R(x, y)", "R(y, x)", "P(x)", "P(y)"]
+    source = "".join(f"forall x, y: R(x, y) -> {formula(generator, atoms, 3)}\n" for _ in range(150))
     assert len(kernels_for(source, monkeypatch, **tables)) < 100
     torch.testing.assert_close(
         *(fol.compile(source, optimize=each)(tables).truths for each in (True, IN_TORCH))
