@@ -15,6 +15,7 @@ import torch
 
 from ...runtime.data.subjects import Subject
 from ...runtime.execute.reductions import Origin, Reduction
+from ...runtime.interning import interned
 from ...runtime.limits import Limits
 from ...runtime.truth.aggregators import Reducer
 from ...runtime.truth.primitives import Primitive, Trait
@@ -30,7 +31,7 @@ class Axis:
 
 
 Axes = tuple[Axis, ...]
-_interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_interned: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -46,7 +47,7 @@ class _Interning(type):
     def __call__(cls, *values: Any) -> Any:
         node = _interned.get(key := (cls, *values))
         if node is None:
-            node = _interned[key] = super().__call__(*values)
+            node = interned(_interned, key, super().__call__(*values))
         return node
 
 

@@ -6,6 +6,8 @@ from collections.abc import Hashable
 from typing import Any, ClassVar, Literal
 from weakref import WeakValueDictionary
 
+from ..interning import interned
+
 Type = Literal["bool", "int", "f32", "f64"]
 _WIDTH: dict[Type, int] = {"bool": 0, "int": 1, "f32": 2, "f64": 3}
 
@@ -23,8 +25,9 @@ class Scalar:
     def __new__(cls, operation: str, type: Type, *operands: Scalar, detail: Hashable = None) -> Scalar:
         found = cls._interned.get(key := (operation, type, operands, detail))
         if found is None:
-            found = cls._interned[key] = super().__new__(cls)
-            found.operation, found.type, found.operands, found.detail = key
+            made = super().__new__(cls)
+            made.operation, made.type, made.operands, made.detail = key
+            found = interned(cls._interned, key, made)
         return found
 
     def to(self, type: Type) -> Scalar:

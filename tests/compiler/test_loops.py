@@ -19,8 +19,10 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import fol
 from fol.compiler.backend import coverage
+from fol.compiler.ir.nodes import Parameter
 from fol.runtime.loops.machine import Machine, host_machine
 from fol.runtime.loops.routines import SizedRoutine
+from fol.runtime.loops.stages import fixed_size
 from tests.properties.harness import IN_TORCH
 
 DECLARED = "relation E(Thing, Thing)\nfamily C(Thing) = {a, b, c, d, e}\n"
@@ -156,6 +158,18 @@ def test_one_theory_serves_several_python_threads():
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda n: outcome(theory, n), [40, 41] * 6))
     assert all(all(map(torch.equal, each, outcome(theory, 40 + at % 2))) for at, each in enumerate(found))
+
+
+@pytest.mark.parametrize("make", [fixed_size, lambda at: Parameter((), at)])
+def test_threads_that_compile_at_once_agree_on_every_expression(make):
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            first, *others = pool.map(lambda _: [make(at) for at in range(30_000)], range(4))
+    finally:
+        sys.setswitchinterval(before)
+    assert all(each == first for each in others)
 
 
 def test_a_forked_process_runs_loops_after_its_parent_has_used_threads(threads):
