@@ -37,7 +37,7 @@ from ..ir.nodes import (
     View,
 )
 from ..ir.traversal import walk
-from .nests import is_op, pool_of
+from .nests import pool_of
 
 # Past these, compiling would take longer than the loops are likely to save: the largest bodies go first.
 MOST_BODIES, LARGEST_BODY = 24, 200
@@ -52,8 +52,13 @@ BYTES_HELD = 32
 Sort = tuple[torch.dtype, int] | torch.dtype | type[int] | None
 
 
-def left_to_torch(work: Mapping[Reduce, Work], limits: Limits) -> frozenset[Node]:
-    """The aggregations that contract, that need tiles, or that are too many or too large to compile."""
+def left_to_torch(
+    work: Mapping[Reduce, Work], limits: Limits, sorts: Mapping[Node, Sort] | None
+) -> frozenset[Node]:
+    """The aggregations that contract, that need tiles, or that are too many or too large to compile.
+
+    Without `sorts`, terms are taken to be plain numbers.
+    """
     left: set[Node] = set()
     bodies: dict[Hashable, None] = {}
     may_visit_all = (
@@ -63,11 +68,7 @@ def left_to_torch(work: Mapping[Reduce, Work], limits: Limits) -> frozenset[Node
         steps = _steps([node.body, node.weights])
         maps = [step for step in steps if isinstance(step, Map)]
         shape = (node.reducer, node.p, node.segments is NOTHING, _shape(steps, node.space))
-        size_of = dict(zip(node.space, each.sizes, strict=True))
-        held = [step for step in steps if len(step.axes) > 1 and _is_held(step)]
-        elements = sum(
-            prod(size_of.get(axis) or build.fixed_size(axis) or 1 for axis in step.axes) for step in held
-        )
+        held = sum(_bytes_held(step, node, each) for step in steps if _is_held(step, sorts))
         is_new = (
             shape not in bodies and not each.on_demand and len(node.space) > 0 and node.origin.title != "sat"
         )
@@ -75,7 +76,7 @@ def left_to_torch(work: Mapping[Reduce, Work], limits: Limits) -> frozenset[Node
             not (each.p <= LONGEST_SEARCH if isinstance(node.reducer, Least) else node.reducer.scalar_form)
             or len(maps) > LARGEST_BODY
             or (is_new and len(bodies) >= MOST_BODIES)
-            or elements * BYTES_HELD > limits.memory_budget
+            or held > limits.memory_budget
             or (
                 each.plan.shortcut is not None
                 and not (may_visit_all and _beats_contraction(node, each, steps))
@@ -85,6 +86,16 @@ def left_to_torch(work: Mapping[Reduce, Work], limits: Limits) -> frozenset[Node
         elif is_new:
             bodies[shape] = None
     return frozenset(left)
+
+
+def too_large_to_hold(work: Mapping[Reduce, Work], limits: Limits) -> frozenset[Node]:
+    """The parts of bodies that are worked out anew wherever they are used, however costly they are."""
+    return frozenset(
+        step
+        for node, each in work.items()
+        for step in _steps([node.body, node.weights])
+        if _bytes_held(step, node, each) > limits.memory_budget
+    )
 
 
 def unaggregated_left_to_torch(results: Sequence[Node]) -> frozenset[Node]:
@@ -129,13 +140,21 @@ def _shape(steps: Sequence[Node], space: Axes) -> Hashable:
     return len(space), *map(form, steps)
 
 
-def _is_held(node: Node) -> bool:
-    is_opaque = isinstance(node, Map) and node.primitive.scalar_form is None
-    return (is_opaque and not _is_on_numbers(node)) or isinstance(node, Reduce | Stack)
+def _is_held(node: Node, sorts: Mapping[Node, Sort] | None) -> bool:
+    """Whether it must be in memory as a whole."""
+    match node:
+        case Map(primitive=ops.COMPARE | ops.ARITHMETIC, operands=(_, _, Static(value=symbol), *_)):
+            return symbol not in prims.ON_NUMBERS if sorts is None else _number_type(node, sorts) is None
+        case Map(primitive=primitive):
+            return primitive.scalar_form is None and primitive is not logs.REFINED
+    return isinstance(node, Reduce | Stack)
 
 
-def _is_on_numbers(node: Node) -> bool:
-    return is_op(node, ops.COMPARE, ops.ARITHMETIC, logs.REFINED)
+def _bytes_held(step: Node, node: Reduce, work: Work) -> int:
+    """What varies along one axis alone is outside the budget."""
+    size_of = dict(zip(node.space, work.sizes, strict=True))
+    elements = prod(size_of.get(axis) or build.fixed_size(axis) or 1 for axis in step.axes)
+    return elements * BYTES_HELD if len(step.axes) > 1 else 0
 
 
 def _is_plain_row(index: Node) -> bool:
@@ -157,6 +176,7 @@ class Coverage:
     sorts: tuple[Sort, ...]  # of the parameters
     signs: tuple[int, ...]  # of the exponents among those
     left: frozenset[Node]
+    unheld: frozenset[Node]  # too large for a buffer
     roomy: bool  # the budget could hold every instance
     careful: bool = False  # complements are worked out from both sides
     admitted: bool = False  # torch has cleared what guards exclude from the tables

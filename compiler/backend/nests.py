@@ -1,7 +1,7 @@
 """From the IR to stages. A body is one expression; what is read many times gets a buffer and a stage."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from math import inf, prod
 from typing import Any, TypeGuard, cast
 
@@ -71,9 +71,11 @@ class Nests:
         signs: Mapping[Node, int],
         careful: bool,
         roomy: bool,
+        unheld: Collection[Node],
     ) -> None:
         """`nodes` are all that loops compute, in order. The rest are `given` a Buffer, a size or a dtype."""
         self._given, self._signs, self._careful, self._roomy = given, signs, careful, roomy
+        self._unheld = unheld
         self.stages: list[Stage] = []
         self.constants: dict[Buffer, Tensor] = {}
         self.fits: dict[tuple[Scalar, Scalar], None] = {}
@@ -241,7 +243,7 @@ class Nests:
                 value = self._apply(node, at)
                 is_repeated = 0 < len(node.axes) < self._rank
                 is_costly = is_repeated and any(part.operation in COSTLY for part in parts_of([value]))
-                return self._read(node, at) if is_costly else value
+                return self._read(node, at) if is_costly and node not in self._unheld else value
         raise NotImplementedError(type(node))
 
     def _apply(self, node: Map, at: At) -> Scalar:

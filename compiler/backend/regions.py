@@ -29,7 +29,7 @@ from ..ir.traversal import substitute, walk
 from ..options import Semantics
 from ..passes.cut_region import Cut
 from ..passes.keep_indexes import Sources, sources
-from .coverage import Coverage, Sort, left_to_torch, unaggregated_left_to_torch
+from .coverage import Coverage, Sort, left_to_torch, too_large_to_hold, unaggregated_left_to_torch
 from .emit import Graph
 from .in_torch import in_torch
 from .nests import TYPE_OF, Nests, is_op
@@ -62,7 +62,7 @@ class Region:
         self._may_admit = any(is_op(node, ops.ADMIT_USED) for node in walk(self.results))
         self._always_left = unaggregated_left_to_torch(self.results)
         self._routes: dict[Hashable, _Route] = {}
-        self._left: dict[Hashable, frozenset[Node]] = {}
+        self._exceptions: dict[Hashable, tuple[frozenset[Node], frozenset[Node]]] = {}
         self._variants: dict[Coverage, _Variant] = {}
 
     def run(self, *values: Any) -> Sequence[Tensor]:
@@ -87,7 +87,8 @@ class Region:
 
     def in_loops(self, work: Mapping[Reduction, Work]) -> set[Reduction]:
         """The aggregations that loops run, at these sizes."""
-        left = self._left_at({node: work[each] for node, (each, _) in self._reduces.items() if each in work})
+        own = {node: work[each] for node, (each, _) in self._reduces.items() if each in work}
+        left, _ = self._exceptions_at(own, None)
         reached = walk(self.results, lambda node: node not in left)
         return {self._reduces[node][0] for node in reached if isinstance(node, Reduce) and node not in left}
 
@@ -137,15 +138,24 @@ class Region:
             8 * max([prod(each.sizes) for each in work.values()], default=0)
             <= self.semantics.limits.memory_budget
         )
-        return Coverage(tuple(map(_sort, values)), signs, self._left_at(work), roomy)
+        sorts = tuple(map(_sort, values))
+        return Coverage(sorts, signs, *self._exceptions_at(work, sorts), roomy)
 
-    def _left_at(self, work: Mapping[Reduce, Work]) -> frozenset[Node]:
-        """Sizes count by their first three bits, so that a new batch size seldom needs a new plan."""
+    def _exceptions_at(
+        self, work: Mapping[Reduce, Work], sorts: tuple[Sort, ...] | None
+    ) -> tuple[frozenset[Node], frozenset[Node]]:
+        """What is left to torch, and what is not held.
+
+        Sizes count by their first three bits, so that a new batch size seldom needs a new plan.
+        """
         rounded = {node: each._replace(sizes=tuple(map(_rounded, each.sizes))) for node, each in work.items()}
-        key = tuple([(each.sizes, _regime(each.p)) for each in rounded.values()])
-        if key not in self._left:
-            self._left[key] = self._always_left | left_to_torch(rounded, self.semantics.limits)
-        return self._left[key]
+        key: tuple[Any, ...] = (sorts, *[(each.sizes, _regime(each.p)) for each in rounded.values()])
+        if key not in self._exceptions:
+            limits = self.semantics.limits
+            known = None if sorts is None else dict(zip(self.parameters, sorts, strict=True))
+            left = self._always_left | left_to_torch(rounded, limits, known)
+            self._exceptions[key] = left, too_large_to_hold(rounded, limits)
+        return self._exceptions[key]
 
 
 class _Variant:
@@ -197,7 +207,8 @@ class _Variant:
                 )
             else:
                 given[self._given[at]] = next(sizes) if sort is int else sort
-        nests = Nests(self._nodes, given, self._signs, self.coverage.careful, self.coverage.roomy)
+        coverage = self.coverage
+        nests = Nests(self._nodes, given, self._signs, coverage.careful, coverage.roomy, coverage.unheld)
         outputs = list(map(nests.output, region.results))
         inputs = [each for each in given.values() if isinstance(each, Buffer)]
         spare = region.semantics.limits.memory_budget // 2

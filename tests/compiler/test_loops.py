@@ -212,6 +212,36 @@ def test_padding_that_holds_nan_stays_in_loops():
     assert (p.grad.tolist(), Ran.count) == ([1, 0], before + 1)
 
 
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "forall x, y, z: (P(x) | P(y)) & Q(z)",
+        "forall x, y where x.t * y.t < 0.3: P(x) -> P(y)",
+        "forall x, y where x.t / y.t < 0.3: P(x) -> P(y)",
+        "forall x, y: x.v = y.v | P(x) & ~P(y)",
+    ],
+)
+def test_loops_keep_to_the_memory_budget(rule, monkeypatch):
+    def forward(self, tensors, forward=SizedRoutine.forward):
+        results, arena = forward(self, tensors)
+        held.append(arena.size + sum(tensor.nbytes for tensor in tensors))
+        return results, arena
+
+    def outcome(**options):
+        theory = fol.compile(source, logic="yager(3)", memory_budget=1 << 18, **options)
+        sat = theory(
+            {name: value for name, value in bindings.items() if name in theory.knowledge.symbols}
+        ).sat
+        return sat, torch.autograd.grad(sat, bindings["P"])
+
+    source, held = "domain Thing\ndomain Few\npred P(Thing)\n" + "pred Q(Few)\n" * ("Q" in rule) + rule, []
+    bindings = {"P": torch.rand(700, requires_grad=True), "Q": torch.rand(3)}
+    bindings["Thing"] = {"t": torch.rand(700), "v": torch.randint(2, (700, 2))}
+    monkeypatch.setattr(SizedRoutine, "forward", forward)
+    torch.testing.assert_close(outcome(), outcome(optimize=IN_TORCH))
+    assert max(held, default=0) < 1 << 18
+
+
 def test_a_small_theory_is_one_autograd_node():
     z = torch.randn(8, 5, requires_grad=True)
     loss = fol.compile(DECLARED + "forall x: a(x) -> b(x)\nexists x: c(x)")(
@@ -260,7 +290,7 @@ def queries(generator, tables):
 
 def clauses_of_a_layer(generator, tables):
     literals = [f"{sign}R({a}, {b})" for sign in ("", "~") for a in "xyz" for b in "xyz" if a < b or not sign]
-    bodies = {" | ".join(sorted(generator.sample(literals, 4))) for _ in range(80)}
+    bodies = {" | ".join(generator.sample(literals, generator.randint(1, 5))) for _ in range(80)}
     source = "".join(f"forall x, y, z: P(x) | ~P(y) | P(z) | {body}\n" for body in sorted(bodies))
     with warnings.catch_warnings(action="ignore", category=fol.SourceWarning):
         return fol.Enhancer(source)(tables)["R"]
@@ -284,7 +314,7 @@ def test_nothing_compiles_without_a_limit(run, monkeypatch):
     }
     with kernels(monkeypatch) as texts:
         found = outcome()
-    assert len(texts) < 50
+    assert len(texts) < 40
     monkeypatch.setattr("fol.compiler.pipeline.host_machine", lambda: None)
     torch.testing.assert_close(found, outcome())
 
