@@ -128,7 +128,8 @@ class Nests:
             case Iota(size=size_node):
                 return self._size(size_node)
             case View(source=source, order=order):
-                return self._extent(source, source.axes[cast(int, order[at])])
+                dim = order[at]
+                return fixed_size(1) if dim is None else self._extent(source, source.axes[dim])
             case Op(primitive=ops.EXPAND, operands=(_, *sizes)):
                 return self._size(sizes[at])
             case Take() if axis in node.taken or axis not in node.source.axes:

@@ -405,6 +405,19 @@ def test_violations_in_loops_are_those_of_torch(k):
         assert found[name][-1].atoms == pytest.approx(instances[-1].atoms)
 
 
+@pytest.mark.parametrize("loop", ["", "for k in C: "])
+def test_violations_show_an_atom_that_no_variable_reaches(loop):
+    source = f"family C(_) = {{a, b}}\n{loop}forall x: {'k' if loop else 'a'}(x) & exists[max] y: P(y)"
+    found = fol.compile(source).violations(
+        C=torch.tensor([[1, 1], [0.5, 0.5]]), P=torch.tensor([0.25, 0]), k=2
+    )
+    for instances in found.values():
+        assert [(each.truth, *each.atoms.values()) for each in instances] == [
+            (0.125, 0.5, 0.25),
+            (0.25, 1, 0.25),
+        ]
+
+
 def test_many_clauses_along_edges_move_as_in_torch(threads):
     threads(2)
     source = (
