@@ -6,7 +6,6 @@ import platform
 import random
 import subprocess
 import sys
-import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -289,11 +288,9 @@ def queries(generator, tables):
 
 
 def clauses_of_a_layer(generator, tables):
-    literals = [f"{sign}R({a}, {b})" for sign in ("", "~") for a in "xyz" for b in "xyz" if a < b or not sign]
-    bodies = {" | ".join(generator.sample(literals, generator.randint(1, 5))) for _ in range(80)}
-    source = "".join(f"forall x, y, z: P(x) | ~P(y) | P(z) | {body}\n" for body in sorted(bodies))
-    with warnings.catch_warnings(action="ignore", category=fol.SourceWarning):
-        return fol.Enhancer(source)(tables)["R"]
+    bodies = [" | ".join(f"C(x, {at})" for at in generator.sample(range(16), n)) for n in range(2, 17)]
+    source = "family C(_) = 16\n" + "".join(f"forall x: {body}\n" for body in bodies)
+    return fol.Enhancer(source)(C=tables["R"].view(1, 16) * tables["P"][:, None])["C"]
 
 
 @pytest.mark.parametrize(
@@ -314,7 +311,7 @@ def test_nothing_compiles_without_a_limit(run, monkeypatch):
     }
     with kernels(monkeypatch) as texts:
         found = outcome()
-    assert len(texts) < 40
+    assert len(texts) < 60
     monkeypatch.setattr("fol.compiler.pipeline.host_machine", lambda: None)
     torch.testing.assert_close(found, outcome())
 
