@@ -7,6 +7,7 @@ from fol.syntax.core import Atom, Comparison, Formula, Quantifier, Similar, chil
 
 from ...runtime.truth.aggregators import Least
 from ...runtime.truth.logs import REFINED
+from ...runtime.truth.primitives import NOT_BELOW
 from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import item, op, pack, pointwise, take
@@ -73,7 +74,11 @@ def _at(nodes: Sequence[Node], pointers: Indexes) -> list[Node]:
     done: dict[Node, Node] = {}
     for node in walk(nodes, is_open):
         if isinstance(node, Map) and is_open(node):
-            done[node] = pointwise(node.primitive, *[done[part] for part in node.operands])
+            operands = [done[part] for part in node.operands]
+            if node.primitive is ops.BLOCK:  # whose keys would have to be runs of rows
+                done[node] = pointwise(NOT_BELOW, pointwise(ops.FIND, *operands), 0)
+            else:
+                done[node] = pointwise(node.primitive, *operands)
         elif isinstance(node, Take) and is_open(node):
             indexes = {axis: done[index] for axis, index in zip(node.taken, node.indexes, strict=True)}
             done[node] = take(node.source, {**pointers, **indexes})

@@ -415,6 +415,16 @@ def test_violations_show_an_atom_that_no_variable_reaches(loop):
         ]
 
 
+@pytest.mark.parametrize("k", [1, 3, 16])
+def test_violations_show_which_tuples_are_in_a_relation(k):
+    edges, table = [(0, 3), (2, 1), (3, 3), (1, 0)], torch.linspace(0.9, 0.1, 16).view(4, 4)
+    theory = fol.compile("relation E(Thing, Thing)\nrule: forall x, y: E(x, y) xor R(x, y)")
+    found = theory.violations(E=edges, R=table, k=k)["rule"]
+    assert len(found) == k
+    for each in found:
+        assert each.atoms["E(x, y)"] == (tuple(each.individuals.values()) in edges)
+
+
 def test_many_clauses_along_edges_move_as_in_torch(threads):
     threads(2)
     source = (
