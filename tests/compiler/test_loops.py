@@ -288,9 +288,9 @@ def queries(generator, tables):
 
 
 def clauses_of_a_layer(generator, tables):
-    bodies = [" | ".join(f"C(x, {at})" for at in generator.sample(range(16), n)) for n in range(2, 17)]
-    source = "family C(_) = 16\n" + "".join(f"forall x: {body}\n" for body in bodies)
-    return fol.Enhancer(source)(C=tables["R"].view(1, 16) * tables["P"][:, None])["C"]
+    bodies = [" | ".join(f"C(x, {at})" for at in generator.sample(range(32), n)) for n in range(2, 33)]
+    source = "family C(_) = 32\n" + "".join(f"forall x: {body}\n" for body in bodies)
+    return fol.Enhancer(source)(C=tables["R"].view(1, 16).repeat(1, 2) * tables["P"][:, None])["C"]
 
 
 @pytest.mark.parametrize(
