@@ -19,6 +19,7 @@ from ..ir import build
 from ..ir import operations as ops
 from ..ir.nodes import (
     NOTHING,
+    Axes,
     Const,
     Iota,
     Item,
@@ -27,6 +28,7 @@ from ..ir.nodes import (
     Op,
     Pack,
     Parameter,
+    Pullback,
     Ravel,
     Reduce,
     Stack,
@@ -35,10 +37,12 @@ from ..ir.nodes import (
     View,
 )
 from ..ir.traversal import walk
-from .nests import is_op, pool_of
+from .nests import pool_of
 
 # Past these, compiling would take longer than the loops are likely to save: the largest bodies go first.
 MOST_BODIES, LARGEST_BODY = 24, 200
+# The same for what is outside the aggregations, in operations. Each new shape counts for some more.
+MOST_OPERATIONS, OPERATIONS_PER_SHAPE = 2000, 10
 # A loop keeps the least true instances by insertion, which is slow for more than these.
 LONGEST_SEARCH = 64
 # Bytes for each element of what is held between two stages, with its sums and its gradient.
@@ -48,28 +52,23 @@ BYTES_HELD = 32
 Sort = tuple[torch.dtype, int] | torch.dtype | type[int] | None
 
 
-def left_to_torch(work: Mapping[Reduce, Work], limits: Limits) -> frozenset[Node]:
-    """The aggregations that contract, that need tiles, or that are too many or too large to compile."""
+def left_to_torch(
+    work: Mapping[Reduce, Work], limits: Limits, sorts: Mapping[Node, Sort] | None
+) -> frozenset[Node]:
+    """The aggregations that contract, that need tiles, or that are too many or too large to compile.
+
+    Without `sorts`, terms are taken to be plain numbers.
+    """
     left: set[Node] = set()
     bodies: dict[Hashable, None] = {}
     may_visit_all = (
         sum(prod(each.sizes) for each in work.values() if not each.on_demand) <= limits.max_instances
     )
     for node, each in sorted(work.items(), key=lambda entry: (entry[1].on_demand, -prod(entry[1].sizes))):
-        steps = list(walk([node.body, node.weights], lambda step: isinstance(step, Map | View)))
+        steps = _steps([node.body, node.weights])
         maps = [step for step in steps if isinstance(step, Map)]
-        shape = (
-            node.reducer,
-            node.p,
-            node.segments is NOTHING,
-            len(node.space),
-            *[(step.primitive, len(step.axes)) for step in maps],
-        )
-        size_of = dict(zip(node.space, each.sizes, strict=True))
-        held = [step for step in steps if len(step.axes) > 1 and _is_held(step)]
-        elements = sum(
-            prod(size_of.get(axis) or build.fixed_size(axis) or 1 for axis in step.axes) for step in held
-        )
+        shape = (node.reducer, node.p, node.segments is NOTHING, _shape(steps, node.space))
+        held = sum(_bytes_held(step, node, each) for step in steps if _is_held(step, sorts))
         is_new = (
             shape not in bodies and not each.on_demand and len(node.space) > 0 and node.origin.title != "sat"
         )
@@ -77,7 +76,7 @@ def left_to_torch(work: Mapping[Reduce, Work], limits: Limits) -> frozenset[Node
             not (each.p <= LONGEST_SEARCH if isinstance(node.reducer, Least) else node.reducer.scalar_form)
             or len(maps) > LARGEST_BODY
             or (is_new and len(bodies) >= MOST_BODIES)
-            or elements * BYTES_HELD > limits.memory_budget
+            or held > limits.memory_budget
             or (
                 each.plan.shortcut is not None
                 and not (may_visit_all and _beats_contraction(node, each, steps))
@@ -89,13 +88,73 @@ def left_to_torch(work: Mapping[Reduce, Work], limits: Limits) -> frozenset[Node
     return frozenset(left)
 
 
-def _is_held(node: Node) -> bool:
-    is_opaque = isinstance(node, Map) and node.primitive.scalar_form is None
-    return (is_opaque and not _is_on_numbers(node)) or isinstance(node, Reduce | Stack)
+def too_large_to_hold(work: Mapping[Reduce, Work], limits: Limits) -> frozenset[Node]:
+    """The parts of bodies that are worked out anew wherever they are used, however costly they are."""
+    return frozenset(
+        step
+        for node, each in work.items()
+        for step in _steps([node.body, node.weights])
+        if _bytes_held(step, node, each) > limits.memory_budget
+    )
 
 
-def _is_on_numbers(node: Node) -> bool:
-    return is_op(node, ops.COMPARE, ops.ARITHMETIC, logs.REFINED)
+def unaggregated_left_to_torch(results: Sequence[Node]) -> frozenset[Node]:
+    """The queries, axioms without a quantifier and Enhancer's moves that are too many or large to compile."""
+    bodies = [(node, node) for node in results]  # each with the node that torch would take in its stead
+    for node in walk(results):
+        if isinstance(node, Stack):
+            bodies += [(part, part) for part in node.parts]
+        elif isinstance(node, Pullback):
+            bodies += [(move, node) for move in node.moves]
+    left, counted, shapes, operations = set[Node](), set[Node](), set[Hashable](), 0
+    for body, owner in sorted(bodies, key=lambda entry: -len(entry[0].axes)):
+        steps = _steps([body])
+        maps = {step for step in steps if isinstance(step, Map)}
+        # So few operations, as around an aggregation's result, come in few shapes.
+        if len(maps) > 3 and (shape := _shape(steps, body.axes)) not in shapes:
+            more = len(maps - counted) + OPERATIONS_PER_SHAPE
+            if len(maps) > LARGEST_BODY or operations + more > MOST_OPERATIONS:
+                left.add(owner)
+            else:
+                operations += more
+                counted |= maps
+                shapes.add(shape)
+    return frozenset(left)
+
+
+def _steps(roots: Sequence[Node]) -> list[Node]:
+    """Those of one expression, with what it reads."""
+    return list(walk(roots, lambda step: isinstance(step, Map | View)))
+
+
+def _shape(steps: Sequence[Node], space: Axes) -> Hashable:
+    """What sets one kernel apart from another: its operations, their operands, and the loops of each read."""
+    places, loops = {step: at for at, step in enumerate(steps)}, {axis: at for at, axis in enumerate(space)}
+
+    def form(step: Node) -> Hashable:
+        if isinstance(step, Map):
+            return step.primitive, *map(places.get, step.operands)
+        reads = step.indexes if isinstance(step, Take) else (step,)
+        return tuple([tuple(map(loops.get, each.axes)) for each in reads])
+
+    return len(space), *map(form, steps)
+
+
+def _is_held(node: Node, sorts: Mapping[Node, Sort] | None) -> bool:
+    """Whether it must be in memory as a whole."""
+    match node:
+        case Map(primitive=ops.COMPARE | ops.ARITHMETIC, operands=(_, _, Static(value=symbol), *_)):
+            return symbol not in prims.ON_NUMBERS if sorts is None else _number_type(node, sorts) is None
+        case Map(primitive=primitive):
+            return primitive.scalar_form is None and primitive is not logs.REFINED
+    return isinstance(node, Reduce | Stack)
+
+
+def _bytes_held(step: Node, node: Reduce, work: Work) -> int:
+    """What varies along one axis alone is outside the budget."""
+    size_of = dict(zip(node.space, work.sizes, strict=True))
+    elements = prod(size_of.get(axis) or build.fixed_size(axis) or 1 for axis in step.axes)
+    return elements * BYTES_HELD if len(step.axes) > 1 else 0
 
 
 def _is_plain_row(index: Node) -> bool:
@@ -117,6 +176,7 @@ class Coverage:
     sorts: tuple[Sort, ...]  # of the parameters
     signs: tuple[int, ...]  # of the exponents among those
     left: frozenset[Node]
+    unheld: frozenset[Node]  # too large for a buffer
     roomy: bool  # the budget could hold every instance
     careful: bool = False  # complements are worked out from both sides
     admitted: bool = False  # torch has cleared what guards exclude from the tables
@@ -128,7 +188,7 @@ class Coverage:
         while stack:
             if (node := stack.pop()) not in seen:
                 seen.add(node)
-                if self._is_native(node, sorts):
+                if node not in self.left and self._is_native(node, sorts):
                     native.add(node)
                     stack += self._operands(node)
         ordered = [node for node in walk(results) if node in seen]
@@ -163,7 +223,7 @@ class Coverage:
                 return primitive.scalar_form is not None or primitive is logs.REFINED
             case Item(sequence=search):
                 return isinstance(search, Reduce) and search not in self.left
-        return not isinstance(node, Parameter | Pack) and node not in self.left
+        return not isinstance(node, Parameter | Pack)
 
 
 _FLOATS = (torch.float32, torch.float64)

@@ -9,7 +9,7 @@ from typing import Any, cast
 from weakref import ref
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fol.syntax.limits import retry_if_deep
 
@@ -17,7 +17,7 @@ from ...runtime.execute.reductions import Reduction, Work
 from ...runtime.kernels.contraction import SMALLEST_EXPONENT
 from ...runtime.loops.fusing import fuse
 from ...runtime.loops.machine import Machine
-from ...runtime.loops.routines import Routine, SizedRoutine, Stopped
+from ...runtime.loops.routines import PLAIN_TENSORS, Routine, SizedRoutine, Stopped, in_memory, is_watched
 from ...runtime.loops.stages import Buffer, Stop, given_size
 from ...runtime.tensors.devices import CPU
 from ...runtime.tensors.indexing import owned
@@ -29,13 +29,12 @@ from ..ir.traversal import substitute, walk
 from ..options import Semantics
 from ..passes.cut_region import Cut
 from ..passes.keep_indexes import Sources, sources
-from .coverage import Coverage, Sort, left_to_torch
+from .coverage import Coverage, Sort, left_to_torch, too_large_to_hold, unaggregated_left_to_torch
 from .emit import Graph
 from .in_torch import in_torch
 from .nests import TYPE_OF, Nests, is_op
 
 MOST_ROUTES = 4096
-_TENSORS = (Tensor, nn.Parameter)
 
 
 class Region:
@@ -61,11 +60,16 @@ class Region:
             {self.parameters.index(node.p) for node in self._reduces if isinstance(node.p, Parameter)}
         )
         self._may_admit = any(is_op(node, ops.ADMIT_USED) for node in walk(self.results))
+        self._always_left = unaggregated_left_to_torch(self.results)
         self._routes: dict[Hashable, _Route] = {}
-        self._left: dict[Hashable, frozenset[Node]] = {}
+        self._exceptions: dict[Hashable, tuple[frozenset[Node], frozenset[Node]]] = {}
         self._variants: dict[Coverage, _Variant] = {}
 
     def run(self, *values: Any) -> Sequence[Tensor]:
+        results = None if is_watched() else self._run_loops(values)
+        return [owned(result) for result in self.whole(*values)] if results is None else results
+
+    def _run_loops(self, values: Sequence[Any]) -> Sequence[Tensor] | None:
         key = (torch.get_num_threads(), *_signature(values))
         if self._exponents:
             key += tuple([_regime(values[at]) for at in self._exponents])
@@ -76,16 +80,15 @@ class Region:
             route = self._routes[key] = _Route(self._variant(self._coverage(values)))
         while route is not None:
             try:
-                if (results := route.run(values)) is not None:
-                    return results
-                break
+                return route.run(values)
             except Stopped as stopped:
                 route = self._after(route, Stop(stopped.args[0]))
-        return [owned(result) for result in self.whole(*values)]
+        return None
 
     def in_loops(self, work: Mapping[Reduction, Work]) -> set[Reduction]:
         """The aggregations that loops run, at these sizes."""
-        left = self._left_at({node: work[each] for node, (each, _) in self._reduces.items() if each in work})
+        own = {node: work[each] for node, (each, _) in self._reduces.items() if each in work}
+        left, _ = self._exceptions_at(own, None)
         reached = walk(self.results, lambda node: node not in left)
         return {self._reduces[node][0] for node in reached if isinstance(node, Reduce) and node not in left}
 
@@ -135,15 +138,24 @@ class Region:
             8 * max([prod(each.sizes) for each in work.values()], default=0)
             <= self.semantics.limits.memory_budget
         )
-        return Coverage(tuple(map(_sort, values)), signs, self._left_at(work), roomy)
+        sorts = tuple(map(_sort, values))
+        return Coverage(sorts, signs, *self._exceptions_at(work, sorts), roomy)
 
-    def _left_at(self, work: Mapping[Reduce, Work]) -> frozenset[Node]:
-        """Sizes count by their first three bits, so that a new batch size seldom needs a new plan."""
+    def _exceptions_at(
+        self, work: Mapping[Reduce, Work], sorts: tuple[Sort, ...] | None
+    ) -> tuple[frozenset[Node], frozenset[Node]]:
+        """What is left to torch, and what is not held.
+
+        Sizes count by their first three bits, so that a new batch size seldom needs a new plan.
+        """
         rounded = {node: each._replace(sizes=tuple(map(_rounded, each.sizes))) for node, each in work.items()}
-        key = tuple([(each.sizes, _regime(each.p)) for each in rounded.values()])
-        if key not in self._left:
-            self._left[key] = left_to_torch(rounded, self.semantics.limits)
-        return self._left[key]
+        key: tuple[Any, ...] = (sorts, *[(each.sizes, _regime(each.p)) for each in rounded.values()])
+        if key not in self._exceptions:
+            limits = self.semantics.limits
+            known = None if sorts is None else dict(zip(self.parameters, sorts, strict=True))
+            left = self._always_left | left_to_torch(rounded, limits, known)
+            self._exceptions[key] = left, too_large_to_hold(rounded, limits)
+        return self._exceptions[key]
 
 
 class _Variant:
@@ -155,7 +167,7 @@ class _Variant:
         self._computed = [node for node in given if not isinstance(node, Parameter)]
         self._given = [*region.parameters, *self._computed]
         self._used = [at for at, node in enumerate(self._given) if node in set(given)]
-        self.prepare = region.graph("prepare", self._computed) if self._computed else None
+        self.prepare = region.graph("prepare", self._computed) if self._computed and self._nodes else None
         self._routines: dict[tuple[Sort, ...], Routine] = {}
 
     @cached_property
@@ -165,6 +177,8 @@ class _Variant:
 
     def sized(self, values: Sequence[Any]) -> tuple[SizedRoutine, list[int]] | None:
         """The routine, and where its tensors are among the values. None if the loops cannot take them."""
+        if not self._nodes:
+            return None
         sorts, places, sizes = list[Sort](), list[int](), list[int]()
         for at in self._used:
             value, is_exponent = values[at], self._given[at] in self._signs
@@ -175,7 +189,7 @@ class _Variant:
                 return None
             places += [at] * isinstance(sort, tuple)
             sizes += [value] if sort is int else getattr(value, "shape", ())
-        if 0 in sizes or not self._nodes:
+        if 0 in sizes:
             return None
         if (key := tuple(sorts)) not in self._routines:
             self._routines[key] = self._routine(sorts)
@@ -193,7 +207,8 @@ class _Variant:
                 )
             else:
                 given[self._given[at]] = next(sizes) if sort is int else sort
-        nests = Nests(self._nodes, given, self._signs, self.coverage.careful, self.coverage.roomy)
+        coverage = self.coverage
+        nests = Nests(self._nodes, given, self._signs, coverage.careful, coverage.roomy, coverage.unheld)
         outputs = list(map(nests.output, region.results))
         inputs = [each for each in given.values() if isinstance(each, Buffer)]
         spare = region.semantics.limits.memory_budget // 2
@@ -221,7 +236,7 @@ class _Route:
             return None
         routine, places = found
         tensors = [
-            value.contiguous()
+            in_memory(value)
             if isinstance(value := values[at], Tensor)
             else torch.tensor(value, dtype=torch.float64, device=CPU)
             for at in places
@@ -249,7 +264,7 @@ class _Again:
 def _signature(values: Sequence[Any]) -> list[Hashable]:
     return [
         (value.shape, value.dtype, value.is_cpu)
-        if type(value) in _TENSORS
+        if type(value) in PLAIN_TENSORS
         else value
         if type(value) in (int, torch.dtype)
         else None
@@ -259,7 +274,7 @@ def _signature(values: Sequence[Any]) -> list[Hashable]:
 
 def _sort(value: Any) -> Sort:
     if isinstance(value, Tensor):
-        return (value.dtype, value.ndim) if type(value) in _TENSORS and value.is_cpu else None
+        return (value.dtype, value.ndim) if type(value) in PLAIN_TENSORS and value.is_cpu else None
     return int if type(value) is int else value if isinstance(value, torch.dtype) else None
 
 

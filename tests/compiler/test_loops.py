@@ -6,14 +6,22 @@ import platform
 import random
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import fol
+from fol.compiler.backend import coverage
+from fol.compiler.ir.nodes import Parameter
 from fol.runtime.loops.machine import Machine, host_machine
 from fol.runtime.loops.routines import SizedRoutine
+from fol.runtime.loops.stages import fixed_size
 from tests.properties.harness import IN_TORCH
 
 DECLARED = "relation E(Thing, Thing)\nfamily C(Thing) = {a, b, c, d, e}\n"
@@ -151,6 +159,18 @@ def test_one_theory_serves_several_python_threads():
     assert all(all(map(torch.equal, each, outcome(theory, 40 + at % 2))) for at, each in enumerate(found))
 
 
+@pytest.mark.parametrize("make", [fixed_size, lambda at: Parameter((), at)])
+def test_threads_that_compile_at_once_agree_on_every_expression(make):
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            first, *others = pool.map(lambda _: [make(at) for at in range(30_000)], range(4))
+    finally:
+        sys.setswitchinterval(before)
+    assert all(each == first for each in others)
+
+
 def test_a_forked_process_runs_loops_after_its_parent_has_used_threads(threads):
     threads(2)
     theory, table = (
@@ -191,6 +211,36 @@ def test_padding_that_holds_nan_stays_in_loops():
     assert (p.grad.tolist(), Ran.count) == ([1, 0], before + 1)
 
 
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "forall x, y, z: (P(x) | P(y)) & Q(z)",
+        "forall x, y where x.t * y.t < 0.3: P(x) -> P(y)",
+        "forall x, y where x.t / y.t < 0.3: P(x) -> P(y)",
+        "forall x, y: x.v = y.v | P(x) & ~P(y)",
+    ],
+)
+def test_loops_keep_to_the_memory_budget(rule, monkeypatch):
+    def forward(self, tensors, forward=SizedRoutine.forward):
+        results, arena = forward(self, tensors)
+        held.append(arena.size + sum(tensor.nbytes for tensor in tensors))
+        return results, arena
+
+    def outcome(**options):
+        theory = fol.compile(source, logic="yager(3)", memory_budget=1 << 18, **options)
+        sat = theory(
+            {name: value for name, value in bindings.items() if name in theory.knowledge.symbols}
+        ).sat
+        return sat, torch.autograd.grad(sat, bindings["P"])
+
+    source, held = "domain Thing\ndomain Few\npred P(Thing)\n" + "pred Q(Few)\n" * ("Q" in rule) + rule, []
+    bindings = {"P": torch.rand(700, requires_grad=True), "Q": torch.rand(3)}
+    bindings["Thing"] = {"t": torch.rand(700), "v": torch.randint(2, (700, 2))}
+    monkeypatch.setattr(SizedRoutine, "forward", forward)
+    torch.testing.assert_close(outcome(), outcome(optimize=IN_TORCH))
+    assert max(held, default=0) < 1 << 18
+
+
 def test_a_small_theory_is_one_autograd_node():
     z = torch.randn(8, 5, requires_grad=True)
     loss = fol.compile(DECLARED + "forall x: a(x) -> b(x)\nexists x: c(x)")(
@@ -199,23 +249,77 @@ def test_a_small_theory_is_one_autograd_node():
     assert [step.variable is z for step, _ in loss.grad_fn.next_functions if step] == [True]
 
 
-def kernels_for(source, monkeypatch, **bindings):
+@contextmanager
+def kernels(monkeypatch):
     texts, address = set(), Machine.address
     with monkeypatch.context() as patch:
         patch.setattr(Machine, "address", lambda self, text: texts.add(text) or address(self, text))
+        yield texts
+
+
+def kernels_for(source, monkeypatch, **bindings):
+    with kernels(monkeypatch) as texts:
         fol.compile(source)(**bindings).loss.backward()
     return texts
 
 
-def test_many_shapes_do_not_mean_many_kernels(monkeypatch):
-    def formula(depth):
-        if depth == 0:
-            return generator.choice(["", "~"]) + generator.choice(["R(x, y)", "R(y, x)", "P(x)", "P(y)"])
-        connective = generator.choice(["&", "|", "<->"])
-        return f"({formula(depth - 1)} {connective} {formula(generator.randrange(depth))})"
+def formula(generator, atoms, depth):
+    if depth == 0:
+        return generator.choice(["", "~"]) + generator.choice(atoms)
+    left, right = (formula(generator, atoms, each) for each in (depth - 1, generator.randrange(depth)))
+    return f"({left} {generator.choice(['&', '|', '<->'])} {right})"
 
+
+def one_shape_wired_in_many_ways(generator, tables):
+    atoms = [f"R({a}, {b})" for a in "xyz" for b in "xyz"]
+    bodies = [" & ".join(generator.sample(atoms, 3)) for _ in range(150)]
+    source = "".join(f"forall x, y, z: {body} & R(x, y) -> R(y, z)\n" for body in bodies)
+    return fol.compile(source, logic="godel")(R=tables["R"]).truths
+
+
+def axioms_without_quantifiers(generator, tables):
+    source = "\n".join(formula(generator, [f"P({at})" for at in range(4)], 3) for _ in range(150))
+    return fol.compile(source)(P=tables["P"]).truths
+
+
+def queries(generator, tables):
+    texts = ["x: P(x) & " + formula(generator, ["P(x)", "R(x, x)"], 3) for _ in range(150)]
+    return torch.stack(fol.compile("").query(texts, tables))
+
+
+def clauses_of_a_layer(generator, tables):
+    bodies = [" | ".join(f"C(x, {at})" for at in generator.sample(range(32), n)) for n in range(2, 33)]
+    source = "family C(_) = 32\n" + "".join(f"forall x: {body}\n" for body in bodies)
+    return fol.Enhancer(source)(C=tables["R"].view(1, 16).repeat(1, 2) * tables["P"][:, None])["C"]
+
+
+@pytest.mark.parametrize(
+    "run", [one_shape_wired_in_many_ways, axioms_without_quantifiers, queries, clauses_of_a_layer]
+)
+def test_nothing_compiles_without_a_limit(run, monkeypatch):
+    def outcome():
+        results = run(random.Random(0), tables)
+        return results, torch.autograd.grad(
+            results.square().sum(), [*tables.values()], materialize_grads=True
+        )
+
+    monkeypatch.setattr(coverage, "MOST_BODIES", 4)
+    monkeypatch.setattr(coverage, "MOST_OPERATIONS", 150)
+    tables = {
+        name: torch.rand(shape, dtype=torch.float64, requires_grad=True)
+        for name, shape in (("R", (4, 4)), ("P", (4,)))
+    }
+    with kernels(monkeypatch) as texts:
+        found = outcome()
+    assert len(texts) < 60
+    monkeypatch.setattr("fol.compiler.pipeline.host_machine", lambda: None)
+    torch.testing.assert_close(found, outcome())
+
+
+def test_many_shapes_do_not_mean_many_kernels(monkeypatch):
     generator, tables = random.Random(0), {"R": torch.rand(4, 4, requires_grad=True), "P": torch.rand(4)}
-    source = "".join(f"forall x, y: R(x, y) -> {formula(3)}\n" for _ in range(150))
+    atoms = ["R(x, y)", "R(y, x)", "P(x)", "P(y)"]
+    source = "".join(f"forall x, y: R(x, y) -> {formula(generator, atoms, 3)}\n" for _ in range(150))
     assert len(kernels_for(source, monkeypatch, **tables)) < 100
     torch.testing.assert_close(
         *(fol.compile(source, optimize=each)(tables).truths for each in (True, IN_TORCH))
@@ -298,6 +402,29 @@ def test_violations_in_loops_are_those_of_torch(k):
         assert found[name][-1].atoms == pytest.approx(instances[-1].atoms)
 
 
+@pytest.mark.parametrize("loop", ["", "for k in C: "])
+def test_violations_show_an_atom_that_no_variable_reaches(loop):
+    source = f"family C(_) = {{a, b}}\n{loop}forall x: {'k' if loop else 'a'}(x) & exists[max] y: P(y)"
+    found = fol.compile(source).violations(
+        C=torch.tensor([[1, 1], [0.5, 0.5]]), P=torch.tensor([0.25, 0]), k=2
+    )
+    for instances in found.values():
+        assert [(each.truth, *each.atoms.values()) for each in instances] == [
+            (0.125, 0.5, 0.25),
+            (0.25, 1, 0.25),
+        ]
+
+
+@pytest.mark.parametrize("k", [1, 3, 16])
+def test_violations_show_which_tuples_are_in_a_relation(k):
+    edges, table = [(0, 3), (2, 1), (3, 3), (1, 0)], torch.linspace(0.9, 0.1, 16).view(4, 4)
+    theory = fol.compile("relation E(Thing, Thing)\nrule: forall x, y: E(x, y) xor R(x, y)")
+    found = theory.violations(E=edges, R=table, k=k)["rule"]
+    assert len(found) == k
+    for each in found:
+        assert each.atoms["E(x, y)"] == (tuple(each.individuals.values()) in edges)
+
+
 def test_many_clauses_along_edges_move_as_in_torch(threads):
     threads(2)
     source = (
@@ -331,3 +458,55 @@ def test_a_kept_join_follows_data_that_changes_in_place():
     before = theory().sat.item()
     groups.zero_()
     assert [before, theory().sat.item()] == pytest.approx([1, 7 / 9])
+
+
+def mean_of_both(p, q):
+    return fol.compile("forall x: P(x) & Q(x)", forall="mean", sat="mean", validate=False)(P=p, Q=q).sat
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")  # in torch's own code
+@pytest.mark.parametrize("learned", [False, True])
+def test_a_tangent_is_carried_forward(learned):
+    p, q = torch.tensor([0.5, 0.25], requires_grad=learned), torch.tensor([0.5, 1.0])
+    with forward_ad.dual_level():
+        sat = mean_of_both(forward_ad.make_dual(p, torch.ones(2)), q)
+        assert forward_ad.unpack_dual(sat).tangent.item() == pytest.approx(0.75)
+
+
+def test_tracers_see_every_operation():
+    theory, p = fol.compile("", validate=False), torch.tensor([0.5, 0.25])
+    assert make_fx(lambda p: theory.query("x: P(x) & P(x)", P=p))(p)(2 * p).tolist() == [1, 0.25]
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        assert theory.query("x: P(x) & P(x)", P=p).shape == (2,)
+
+
+def test_a_lazily_negated_table_keeps_its_sign():
+    logits = torch.tensor([2j]).conj().imag
+    assert fol.compile("forall x: P(x)")(P=fol.logits(logits)).sat.item() == pytest.approx(0.1192029)
+
+
+def test_logits_from_inference_mode_serve_in_training():
+    p = torch.full((2,), 0.5, requires_grad=True)
+    with torch.inference_mode():
+        frozen = torch.zeros(2)
+    mean_of_both(p, fol.logits(frozen)).backward()
+    assert p.grad.tolist() == [0.25, 0.25]
+
+
+@pytest.mark.parametrize("change", [torch.Tensor.half, lambda table: table[:1].clone()])
+def test_data_that_is_replaced_before_the_backward_pass_is_not_read(change):
+    p = torch.rand(1000, requires_grad=True)
+    sat = mean_of_both(p, p)
+    p.data = change(p.data)
+    with pytest.raises(fol.Error, match="changed its shape, type or device"):
+        sat.backward()
+
+
+def test_a_loss_that_is_kept_does_not_keep_the_tables():
+    logits = 2 * torch.rand(5, requires_grad=True)
+    sat, table = mean_of_both(fol.logits(logits), torch.rand(5)), weakref.ref(logits)
+    del logits
+    sat.backward()
+    assert table() is None
+    with pytest.raises(RuntimeError, match="a second time"):
+        sat.backward()
