@@ -13,11 +13,13 @@ if (_root / "setup.cfg").is_file() and (_root / "grammar").is_dir():
     __path__.append(str(_root))
 
 _HOMES = {
-    "fol.errors": ["BindingError", "Error", "LimitError", "SourceError", "SourceWarning"],
+    "fol.errors": ["BindingError", "ConflictError", "Error", "LimitError", "SourceError", "SourceWarning"],
     "fol.syntax": ["KnowledgeBase", "load", "parse", "parse_formula"],
     "fol.runtime.truth.aggregators": ["Aggregator"],
     "fol.runtime.truth.logics": ["Logic"],
     "fol.runtime.data.markers": ["logits", "tuples"],
+    "fol.compiler.api.constraint": ["Constraint"],
+    "fol.compiler.api.worlds": ["Worlds"],
     "fol.compiler.api.enhancer": ["Enhancer"],
     "fol.compiler.api.result": ["Result"],
     "fol.compiler.api.theory": ["Theory", "compile"],
@@ -26,11 +28,14 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from fol import nn as nn
+    from fol.compiler.api.constraint import Constraint as Constraint
     from fol.compiler.api.enhancer import Enhancer as Enhancer
     from fol.compiler.api.result import Result as Result
     from fol.compiler.api.theory import Theory as Theory
     from fol.compiler.api.theory import compile as compile
+    from fol.compiler.api.worlds import Worlds as Worlds
     from fol.errors import BindingError as BindingError
+    from fol.errors import ConflictError as ConflictError
     from fol.errors import Error as Error
     from fol.errors import LimitError as LimitError
     from fol.errors import SourceError as SourceError

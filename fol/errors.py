@@ -110,7 +110,11 @@ class BindingError(Error):
 
 
 class LimitError(BindingError):
-    """The bindings make a job larger than `max_instances` allows."""
+    """The bindings make a job larger than `max_instances` or `max_size` allows."""
+
+
+class ConflictError(BindingError):
+    """No assignment obeys a Constraint's rules."""
 
 
 class OptionError(Error, ValueError):

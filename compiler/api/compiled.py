@@ -53,7 +53,7 @@ class Compiled:
         """Axioms whose named weight is 0 are compiled apart. A learned weight stays, unless NaN may come."""
         if not self._weights or torch.compiler.is_compiling():
             return self.driver
-        zero = tuple(name for name in self._weights if _is_zero(bindings.get(name), learned_too=not validate))
+        zero = tuple(name for name in self._weights if is_zero(bindings.get(name), learned_too=not validate))
         return self._without(zero) if zero else self.driver
 
     @retry_if_deep
@@ -69,7 +69,7 @@ class Compiled:
         return Compiled, (self.knowledge, self.options)
 
 
-def _is_zero(weight: Any, learned_too: bool) -> bool:
+def is_zero(weight: Any, learned_too: bool) -> bool:
     if isinstance(weight, Tensor):
         return (
             weight.numel() == 1

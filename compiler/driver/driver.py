@@ -38,6 +38,15 @@ class Driver:
         return Setting(kinds, device, mode), values
 
     def run(self, bindings: Mapping[str, Any], mode: Mode, *parameters: Any) -> tuple[Any, ...]:
+        results, device = self.run_in_place(bindings, mode, *parameters)
+        if workplace(device) is device:
+            return results
+        return tuple(moved(result, device) if isinstance(result, Tensor) else result for result in results)
+
+    def run_in_place(
+        self, bindings: Mapping[str, Any], mode: Mode, *parameters: Any
+    ) -> tuple[tuple[Any, ...], torch.device]:
+        """The results where the logic runs, and the device of the bindings."""
         if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             raise Error(
                 "torch.jit.trace cannot record rules: it would keep this call's sizes, relations and plan, "
@@ -50,10 +59,7 @@ class Driver:
             graph = traced_graph(self, kinds, device, mode)
         else:
             graph = self.find(Setting(kinds, device, mode)).graph
-        results: tuple[Any, ...] = graph(*values, *parameters)[1:]
-        if workplace(device) is device:
-            return results
-        return tuple(moved(result, device) if isinstance(result, Tensor) else result for result in results)
+        return graph(*values, *parameters)[1:], device
 
     @retry_if_deep
     def _compile(self, setting: Setting) -> Program:

@@ -13,6 +13,7 @@ from ...runtime.tensors import indexing
 from ...runtime.tensors.memo import Memo, Unchanged
 from ...runtime.truth import edges, moves
 from ...runtime.truth.primitives import Primitive, Trait
+from ..circuits import blueprint
 
 
 def _of(function: Callable[..., Any], traits: Trait = Trait.NONE, terms: int = 0) -> Primitive:
@@ -79,6 +80,22 @@ EXPAND = _of(indexing.expand)
 SCATTER = _of(indexing.scatter)
 SPLIT_ROWS = _of(indexing.split_rows)
 SUM_OVER = Primitive("sum_over", torch.sum)
+
+# Blueprints
+BLUEPRINT = _of(blueprint.Blueprint)
+COUNT_INSTANCES = _of(blueprint.count_instances)
+NUMBERED = _of(blueprint.numbered)
+AFTER = _of(blueprint.after)
+JOINED_GATES = _of(blueprint.joined_gates)
+FLATTENED = Primitive("flattened", Tensor.flatten)
+LEAVES_RANGE = Primitive(
+    "leaves_range", lambda index, bound: bound is not None and bool(((index < 0) | (index >= bound)).any())
+)
+INTO_RANGE = Primitive(
+    "into_range", lambda index, bound: index if bound is None else index.clamp(0, bound - 1)
+)
+CALL_IF = Primitive("call_if", lambda is_due, function: function() if is_due else None)
+THEN = Primitive("then", lambda _checked_first, value: value)
 
 # Whole calls
 CHECK_WORK = _of(reductions.check_work)

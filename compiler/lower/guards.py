@@ -89,7 +89,7 @@ class Guards:
         indexes = {old: Parameter((axis,), at) for at, old in enumerate(axes)}
         scope = self._follow(scope.with_indexes({count: build.iota(axis)}), indexes)
         if scope.masks:
-            scope = self._filter(replace(scope, masks=()), build.expanded(scope.own_mask, scope.own_axes))
+            scope = self.filter(replace(scope, masks=()), build.expanded(scope.own_mask, scope.own_axes))
         return [build.lazy([scope.indexes[count]], parameters=[count, *indexes.values()]), *trial.shared]
 
     def _restrict(self, scope: Scope, condition: Formula) -> Scope:
@@ -110,7 +110,7 @@ class Guards:
             and len(node.axes) > 1
             and self.inputs.kind(condition.symbol).form == "callable"
         ):
-            return self._filter(scope, node)
+            return self.filter(scope, node)
         return self._mask_or_filter(scope, condition, node, scope.depth)
 
     def _join(self, scope: Scope, relation: Node, keys: Sequence[Node], name: Hashable) -> Scope:
@@ -119,7 +119,7 @@ class Guards:
             places = pointwise(ops.FIND, relation, *keys)
             holds = pointwise(prims.NOT_BELOW, places, 0)
             if axes:
-                return self._filter(scope.with_indexes({name: places}), holds)
+                return self.filter(scope.with_indexes({name: places}), holds)
         scope, tuples = scope.with_axis(op(ops.LENGTH, relation), listed=True)
         # Kept among the indexes, columns and keys follow every change of axes.
         columns = {("column", at): op(ops.COLUMN, relation, at, axes=(tuples,)) for at in range(len(keys))}
@@ -144,19 +144,19 @@ class Guards:
         if keys[0].axes and set(keys[0].axes).isdisjoint(columns[0].axes):
             return self._match(scope, keys, columns)
         equal = [pointwise(prims.EQUAL, key, column) for key, column in zip(keys, columns, strict=True)]
-        return self._filter(scope, conjunction(equal))
+        return self.filter(scope, conjunction(equal))
 
     def _match(self, scope: Scope, left: Sequence[Node], right: Sequence[Node]) -> Scope:
         a, b = left[0].axes, right[0].axes
         matched = op(ops.MATCHING, pack(left), len(a), pack(right), len(b), self.inputs.limits, scope.span)
         return self._list(scope, (*a, *b), matched)
 
-    def _filter(self, scope: Scope, holds: Node) -> Scope:
+    def filter(self, scope: Scope, holds: Node) -> Scope:
         return self._list(scope, holds.axes, op(ops.PASSING, holds))
 
     def _mask_or_filter(self, scope: Scope, condition: Formula, node: Node, depth: int) -> Scope:
         if self.enabled and len(node.axes) == 1 and node.axes[0] in scope.own_axes:
-            return self._filter(scope, node)
+            return self.filter(scope, node)
         return scope.masked(condition, node, depth)
 
     def _list(self, scope: Scope, axes: Axes, pointers: Node) -> Scope:

@@ -14,20 +14,10 @@ from typing import NamedTuple, Protocol, cast
 
 from ..truth.scalars import Scalar, number
 from .assembly import Assembly, Register, counting, literal
-from .elementary import FORMATS, expanded
+from .elementary import expanded
+from .instructions import FLOAT, instruction
 from .stages import NEUTRAL, Buffer, Stage, Stop, Store, loops_in, narrowest, parts_of, replaced, size_of_loop
 
-_FLOAT = {
-    "add": "fadd",
-    "sub": "fsub",
-    "mul": "fmul",
-    "div": "fdiv",
-    "lt": "fcmp olt",
-    "le": "fcmp ole",
-    "eq": "fcmp oeq",
-}
-_INTEGER = {"add": "add", "sub": "sub", "mul": "mul", "lt": "icmp slt", "le": "icmp sle", "eq": "icmp eq"}
-_BOOL = {"and": "and", "or": "or", "mul": "and", "lt": "icmp ult", "le": "icmp ule", "eq": "icmp eq"}
 _ACROSS_LANES = {"add": "fadd", "mul": "fmul", "max": "fmax", "min": "fmin"}
 
 
@@ -234,50 +224,17 @@ class _Nest:
     def _evaluate(self, part: Scalar) -> Register:
         out, operation = self._out, part.operation
         operand_of = (self._splats if part in self._in_lanes else self._values).__getitem__
-        if operation == "number":
-            return literal(part.detail, part.type)
         if operation == "read":
             lanes = self._lanes * (part in self._in_lanes)
             return out.cast(
                 out.load(self._address(part), self._layout.storage(part.detail), lanes, self._mask), part.type
             )
-        first, *rest = map(operand_of, part.operands)
-        if operation == "add" and part.type != "int":
-            for product, other in (part.operands, part.operands[::-1]):
-                if product.operation == "mul":
-                    operands = map(operand_of, (*product.operands, other))
-                    return out.intrinsic(f"fmuladd.{first.suffix}", first, *operands)
-        match operation:
-            case "cast":
-                return out.cast(first, part.type)
-            case "where":
-                return out.select(first, *rest)
-            case "neg":
-                return out.new(f"fneg {first}", first.type, first.lanes)
-            case "not":
-                return out.binary("xor", first, 1)
-            case "sqrt":
-                return out.intrinsic(f"sqrt.{first.suffix}", first, first)
-            case "checked":
-                fits = out.binary("icmp ult", first, *rest)
-                self._require(fits, literal(Stop.UNFIT, "int"))
-                return out.select(fits, first, literal(0, "int", first.lanes))
-            case "two_to" | "exponent":
-                return self._on_bits(operation, first)
-        table = {"bool": _BOOL, "int": _INTEGER}.get(first.type, _FLOAT)
-        return out.binary(table[operation], first, *rest)
-
-    def _on_bits(self, operation: str, value: Register) -> Register:
-        out, form = self._out, FORMATS[value.type]
-        integer = "i32" if value.type == "f32" else "int"
-        bits = out.convert("bitcast", value, integer)
-        if operation == "two_to":
-            power = out.binary("shl", out.binary("add", bits, form.bias), form.fraction_bits)
-            return out.convert("bitcast", power, value.type)
-        root_of_half = int((form.bias - 2 + 2**0.5) * 2**form.fraction_bits)
-        return out.cast(
-            out.binary("ashr", out.binary("sub", bits, root_of_half), form.fraction_bits), value.type
-        )
+        if operation == "checked":
+            index, bound = map(operand_of, part.operands)
+            fits = out.binary("icmp ult", index, bound)
+            self._require(fits, literal(Stop.UNFIT, "int"))
+            return out.select(fits, index, literal(0, "int", index.lanes))
+        return instruction(out, part, operand_of)
 
     def _address(self, access: Scalar) -> Register:
         (place,) = access.operands
@@ -307,7 +264,7 @@ class _Nest:
 
     def _combine(self, how: str, old: Register, new: Register) -> Register:
         if how in ("add", "mul"):
-            return self._out.binary(_FLOAT[how], old, new)
+            return self._out.binary(FLOAT[how], old, new)
         return self._out.select(
             self._out.binary("fcmp ogt" if how == "max" else "fcmp olt", old, new), old, new
         )

@@ -224,8 +224,8 @@ class _Loops(torch.autograd.Function):
             raise Error(
                 "a tensor changed its shape, type or device between the forward and the backward pass"
             )
-        if torch.is_grad_enabled() or is_watched() or not all(map(_is_plain_or_none, seeds)):
-            return None, None, *_by_autograd(in_torch, tensors, seeds, wanted)
+        if torch.is_grad_enabled() or is_watched() or not all(map(is_plain_or_none, seeds)):
+            return None, None, *by_autograd(in_torch, tensors, seeds, wanted)
         tensors = list(map(in_memory, tensors))  # a hook may have stored them otherwise
         # Like saved tensors, the arena does not outlive the pass. A second pass fills one again.
         arena = held.pop() if held else routine.forward(tensors)[1]
@@ -234,7 +234,7 @@ class _Loops(torch.autograd.Function):
         return None, None, *gradients
 
 
-def _is_plain_or_none(tensor: Tensor | None) -> bool:
+def is_plain_or_none(tensor: Tensor | None) -> bool:
     """Whether its numbers simply lie in the CPU's memory."""
     if tensor is None:
         return True
@@ -246,7 +246,7 @@ def _is_plain_or_none(tensor: Tensor | None) -> bool:
         return False
 
 
-def _by_autograd(
+def by_autograd(
     in_torch: Callable[..., Any],
     tensors: Sequence[Tensor],
     seeds: Sequence[Tensor | None],

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from hypothesis import strategies as st
 
-from fol.testing.strategies.terms import TermPool, TermWriter
+from fol.testing.strategies.terms import FUZZY, TermPool, TermWriter
 from fol.testing.strategies.vocabulary import declare
 
 AGGREGATORS = (
@@ -68,6 +69,13 @@ def rule_bases(draw: st.DrawFn, statements: int = 3) -> str:
     """A source of clauses over tables, which `fol.Enhancer` takes. Most can be contracted or joined."""
     writer = _Writer(draw)
     return _assemble(writer, statements, writer.rule, ["2", "0.5"])
+
+
+@st.composite
+def hard_rules(draw: st.DrawFn, depth: int = 2, statements: int = 2, by_rows: bool = False) -> str:
+    """A source that `fol.Constraint` takes. With `by_rows`, each axiom speaks of one `x in A`."""
+    writer = _TableWriter(draw, by_rows)
+    return _assemble(writer, statements, lambda pool: writer.closed(pool, depth), ["2", "heavy"])
 
 
 def _assemble(
@@ -215,3 +223,30 @@ class _Writer(TermWriter):
     def _literal(self, pool: TermPool) -> str:
         atom = self.fuzzy_atom(pool)
         return f"~({atom})" if self.one_in(4) else atom
+
+
+class _TableWriter(_Writer):
+    def __init__(self, draw: st.DrawFn, by_rows: bool) -> None:
+        super().__init__(draw)
+        self._by_rows = by_rows
+
+    def closed(self, pool: TermPool, depth: int) -> str:
+        if not self._by_rows:
+            return super().closed(pool, depth)
+        name, pool = replace(pool, symbols=()).bind("A")
+        return f"forall {name} in A: ({self.formula(pool, depth)})"
+
+    def fuzzy_atom(self, pool: TermPool, *, computed: bool = True) -> str:
+        things = ["x"] if self._by_rows else pool.of("A")
+        if computed and things and self.one_in(5):
+            counted = f"{self.choose(['exactly_one(C({}))', 'Some({})'])}".format(self.choose(things))
+            return self.either(lambda: self.crisp_atom(pool), lambda: self.crisp_atom(pool), lambda: counted)
+        if not self._by_rows:
+            return super().fuzzy_atom(pool, computed=False)
+        name = self.choose(["P", "Q", "C", "C", "R", "G", *["W"] * 4 * bool(pool.of("B"))])
+        return f"{name}({', '.join(['x', *(self._argument(sort, pool) for sort in FUZZY[name][1:])])})"
+
+    def binders(
+        self, pool: TermPool, count: int, sorts: tuple[str, ...] = _SORTS + _RARE_SORTS
+    ) -> tuple[str, TermPool]:
+        return super().binders(pool, count, tuple(sort for sort in sorts if sort != "D"))

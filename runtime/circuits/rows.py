@@ -1,0 +1,95 @@
+"""Between a user's tables, with labels for them, and the matrices that circuits read."""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from math import inf
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from .circuit import Form, Layout, Segment
+
+UNKNOWN = -100
+# To a solver, a score beyond this is as good as infinite.
+LARGEST_SCORE = 1e6
+
+
+def side_by_side(tables: Sequence[Tensor], layout: Layout, rows: int, device: torch.device) -> Tensor:
+    """[rows, atoms], in float32 or float64."""
+    floats = [table.dtype for table in tables if table.is_floating_point()] or [torch.get_default_dtype()]
+    dtype = reduce(torch.promote_types, floats, torch.float32)
+    parts = [
+        table.reshape(rows, count).to(dtype) for table, count in zip(tables, layout.columns, strict=True)
+    ]
+    return (
+        parts[0]
+        if len(parts) == 1
+        else torch.cat([torch.empty(rows, 0, dtype=dtype, device=device), *parts], 1)
+    )
+
+
+def by_variable(layout: Layout, matrix: Tensor) -> Iterator[tuple[Segment, Tensor]]:
+    """Each table's columns, as [rows, variables, width]."""
+    parts = (
+        (matrix,) if len(layout.segments) == 1 else matrix.split(layout.columns, 1) if layout.segments else ()
+    )
+    for segment, count, part in zip(layout.segments, layout.counts, parts, strict=True):
+        yield segment, part.unflatten(1, (count, segment.width))
+
+
+def joined(matrix: Tensor, parts: Sequence[Tensor]) -> Tensor:
+    """The inverse of `by_variable`, for parts of any width."""
+    flat = [part.flatten(1) for part in parts] or [matrix]
+    return flat[0] if len(flat) == 1 else torch.cat(flat, 1)
+
+
+def values_of(layout: Layout, atoms: Tensor) -> Tensor:
+    """From atoms of 0 and 1, [rows, variables]."""
+    parts = by_variable(layout, atoms.long())
+    return joined(atoms, [part.argmax(-1) if each.form is Form.SOFTMAX else part for each, part in parts])
+
+
+def observed(layout: Layout, inputs: Tensor, labels: Sequence[Tensor | None]) -> tuple[Tensor, Tensor]:
+    """The inputs with each label made certain, and the labels' log probability without rules, in float64.
+
+    A table's labels are [rows, variables].
+    """
+    parts, total = [], inputs.new_zeros(len(inputs), dtype=torch.float64)
+    for (segment, part), own in zip(by_variable(layout, inputs), labels, strict=True):
+        if own is not None:
+            own = own.unsqueeze(-1)
+            is_known = own != UNKNOWN
+            if segment.form is Form.SOFTMAX:
+                own = own.clamp(min=0)
+                logs, certain = (
+                    part.log_softmax(-1).gather(-1, own),
+                    torch.full_like(part, -inf).scatter_(-1, own, 0),
+                )
+            elif segment.form is Form.SIGMOID:
+                signs = (2 * own - 1).to(part.dtype)
+                logs, certain = logsigmoid(part * signs), signs * inf
+            else:
+                chances, certain = torch.where(own == 1, part, 1 - part), own.to(part.dtype)
+                logs = chances.masked_fill(chances == 0, 1).log().masked_fill(chances == 0, -inf)
+            total = total + torch.where(is_known, logs, 0).sum((1, 2), dtype=torch.float64)
+            part = torch.where(is_known, certain, part)
+        parts.append(part)
+    return joined(inputs, parts), total
+
+
+def finite_scores(layout: Layout, inputs: Tensor) -> tuple[Layout, Tensor]:
+    """Logits in float64. Going against a certainty costs more than all else together, but can be done."""
+    parts = [
+        part.logit()
+        if each.form is Form.TRUTHS
+        else part - part.amax(-1, keepdim=True)
+        if each.form is Form.SOFTMAX
+        else part
+        for each, part in by_variable(layout, inputs.detach().double())
+    ]
+    scores = joined(inputs, parts)
+    is_certain = scores.abs() > LARGEST_SCORE
+    cost = 1 + scores.masked_fill(is_certain, 0).abs().sum(1, keepdim=True)
+    logits = Layout([each._replace(form=max(each.form, Form.SIGMOID)) for each in layout.segments])
+    return logits, torch.where(is_certain, scores.sign() * cost, scores)
