@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import cold, grid, peers, report, scale
+from benchmarks import cold, constraints, grid, peers, report, scale
 from benchmarks.catalogue import WORKLOADS
 from benchmarks.figures import markdown
 
@@ -76,7 +76,18 @@ def run_tools(_: Namespace) -> Sections:
     yield "tools", markdown(scale.tools_table())
 
 
-PARTS = {"peers": run_peers, "grid": run_grid, "cold": run_cold, "scale": run_scale, "tools": run_tools}
+def run_constraints(_: Namespace) -> Sections:
+    yield "constraints", f"{machine('cpu')}\n\n{markdown(constraints.speed_table())}"
+
+
+PARTS = {
+    "constraints": run_constraints,
+    "peers": run_peers,
+    "grid": run_grid,
+    "cold": run_cold,
+    "scale": run_scale,
+    "tools": run_tools,
+}
 
 
 def parse_arguments() -> Namespace:

@@ -36,12 +36,15 @@ ROAD_R = Path(
 Clause = Sequence[tuple[int, bool]]
 
 
-def _contest(clauses: Sequence[Clause], labels: int, rows: int) -> Contest:
-    text = "".join(
+def clauses_as_source(clauses: Sequence[Clause], labels: int) -> str:
+    return family("P", "_", names("P", labels)) + "".join(
         "forall x: " + " | ".join(f"{'~' * negated}P{at}(x)" for at, negated in clause) + "\n"
         for clause in clauses
     )
-    theory, z, peer = fol.compile(family("P", "_", names("P", labels)) + text), logits(rows, labels), Ltn()
+
+
+def _contest(clauses: Sequence[Clause], labels: int, rows: int) -> Contest:
+    theory, z, peer = fol.compile(clauses_as_source(clauses, labels)), logits(rows, labels), Ltn()
     (x,) = variables(rows, "x")
     places = [[at + labels * negated for at, negated in clause] for clause in clauses]
     by_length = [
@@ -98,10 +101,15 @@ def _random_clauses() -> Contest:
     return _contest(clauses, 60, 512)
 
 
-def _road_r(rows: int) -> Contest:
+def read_road_r() -> tuple[list[Clause], int]:
+    """The clauses, and the number of labels."""
     header, *lines = (line.split() for line in ROAD_R.read_text().splitlines() if line.strip())
     clauses = [[(abs(literal) - 1, literal < 0) for literal in map(int, line[:-1])] for line in lines]
-    return _contest(clauses, int(header[2]), rows)
+    return clauses, int(header[2])
+
+
+def _road_r(rows: int) -> Contest:
+    return _contest(*read_road_r(), rows)
 
 
 WORKLOADS = [

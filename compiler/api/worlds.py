@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from math import inf
+from math import inf, prod
 from typing import Any, NamedTuple, NoReturn, ParamSpec, TypeVar
 
 import torch
@@ -13,9 +13,9 @@ from fol.errors import BindingError, ConflictError, LimitError
 from fol.syntax.knowledge import Axiom, Symbol
 from fol.syntax.limits import retry_if_deep
 
-from ...runtime.circuits.circuit import Form, Layout, Segment
+from ...runtime.circuits.circuit import UNKNOWN, Form, Segment
 from ...runtime.circuits.evaluation import Evaluator
-from ...runtime.circuits.rows import UNKNOWN, by_variable, finite_scores, observed, values_of
+from ...runtime.circuits.rows import by_variable, finite_scores, values_of
 from ...runtime.tensors.devices import moved
 from ..circuits.effort import TooHard
 from ..circuits.library import Library, Question
@@ -27,7 +27,6 @@ MOST_NAMED = 5
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Ask = Callable[[Evaluator, Layout, Tensor, Tensor], tuple[Tensor, ...]]
 
 
 class Rules(NamedTuple):
@@ -102,19 +101,16 @@ class Worlds:
 
     def log_prob(self, labels: Mapping[str, Any] | None = None, /, **more: Any) -> Tensor:
         """log P(labels, given the rules). A label of -100 is summed out, and so is a table without labels."""
-        given, inputs = dict(gather_bindings(labels, more, self._rules.symbols)), self._inputs
-        own = [
-            self._labels(each, given.pop(each.name)) if each.name in given else None
-            for each in self._layout.segments
-        ]
+        given = dict(gather_bindings(labels, more, self._rules.symbols))
+        own = [self._labels(each, given) for each in self._layout.segments]
         for name in given:
             message = f"`{name}` is no table of these worlds, so it takes no labels"
             raise BindingError(
                 message, self._rules.symbols[name].span, "bind crisp data when calling the rules"
             )
-        certain, alone = observed(self._layout, inputs, own)
         (totals,) = self._count(Evaluator.log_totals)
-        logs = alone + self._count(Evaluator.log_totals, certain)[0] - self._possible(totals, totals)
+        totals = self._possible(totals, totals)
+        logs = self._count(Evaluator.log_totals, torch.cat(own, 1))[0] - totals if own else totals * 0
         # Rounding may pass 0, and an impossible row must send nothing back.
         logs = (logs - logs.detach().clamp(min=0)).masked_fill(logs == -inf, -inf)
         return self._floats(logs)
@@ -130,22 +126,24 @@ class Worlds:
         answer: T = self._answers[key]
         return answer
 
-    def _labels(self, segment: Segment, value: Any) -> Tensor:
-        shape, top = (
-            (*self.batch_shape, *segment.choices),
+    def _labels(self, segment: Segment, given: dict[str, Any]) -> Tensor:
+        """Takes its labels out of those given."""
+        device, flat = self._inputs.device, (len(self._inputs), prod(segment.choices))
+        if segment.name not in given:
+            return torch.full(flat, UNKNOWN, device=device)
+        count, symbol = (
             segment.width if segment.form is Form.SOFTMAX else 2,
+            self._rules.symbols[segment.name],
         )
-        labels = read_labels(
-            value, self._rules.symbols[segment.name], self._inputs.device, top, shape, UNKNOWN
-        )
-        return labels.reshape(len(self._inputs), segment.columns // segment.width)
+        shape = (*self.batch_shape, *segment.choices)
+        return read_labels(given.pop(segment.name), symbol, device, count, shape, UNKNOWN).reshape(flat)
 
     @outside_graphs
-    def _count(self, ask: Ask, inputs: Tensor | None = None) -> tuple[Tensor, ...]:
+    def _count(self, ask: Callable[..., tuple[Tensor, ...]], *labels: Tensor) -> tuple[Tensor, ...]:
         """From one circuit for all rows; failing that, from one for each kind of row."""
-        library, inputs = self._rules.library, self._inputs if inputs is None else inputs
+        library, inputs = self._rules.library, self._inputs
         if shared := library.evaluator(self._question):
-            return ask(shared, self._layout, inputs, self._gates)
+            return ask(shared, self._layout, inputs, self._gates, *labels)
         groups: dict[tuple[bool, ...], list[int]] = {}
         for row, gates in enumerate(self._gates.tolist()):
             groups.setdefault(tuple(gates), []).append(row)
@@ -153,7 +151,7 @@ class Worlds:
         for gates, rows in groups.items():
             if not (own := gates and library.evaluator(self._question, gates)):
                 break
-            found.append(ask(own, self._layout, inputs[rows], self._gates[rows]))
+            found.append(ask(own, self._layout, *(each[rows] for each in (inputs, self._gates, *labels))))
         if len(found) < len(groups):
             raise LimitError(
                 "these rules are too hard to count exactly: their circuit would be larger than max_size",

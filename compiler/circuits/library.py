@@ -56,7 +56,7 @@ class Library:
             propositions, axioms = self._ground(question)
             propositions = propositions.copy()  # what one row's gates add should not stay
             everything = [formula for formulas in axioms.values() for formula in formulas]
-            formulas = propositions.simplified(everything, gates, Effort(4 * self._max_size))
+            formulas = propositions.simplified(everything, gates, Effort(2 * self._max_size))
         except TooHard:
             return None, 0
         circuit = smallest_circuit(propositions, formulas, self._max_size)
@@ -64,7 +64,7 @@ class Library:
 
     def _ground(self, question: Question) -> tuple[Propositions, dict[int, list[int]]]:
         def make() -> tuple[tuple[Propositions, dict[int, list[int]]], int]:
-            effort = Effort(4 * self._max_size)
+            effort = Effort(2 * self._max_size)
             effort.spend(question.layout.atoms + question.gates)
             propositions = Propositions(question.layout, question.gates)
             axioms = propositions.read(question.blueprint, effort)

@@ -23,11 +23,11 @@ class Tree(NamedTuple):
 
 
 class Orders:
-    def __init__(self, propositions: Propositions, formulas: Sequence[int]) -> None:
+    def __init__(self, propositions: Propositions, formulas: Sequence[int], effort: Effort) -> None:
         self._propositions, self._links = propositions, defaultdict[int, set[int]](set)
         self._scopes = [self._scope(formula) for formula in formulas]
         for formula in formulas:
-            self._link(formula, ())
+            self._link(formula, (), effort)
         # Chains and trees need no second opinion.
         self._is_settled = False
 
@@ -40,13 +40,14 @@ class Orders:
     def _scope(self, formula: int) -> list[int]:
         return [each for each in self._propositions.scope(formula) if each < self._propositions.first_gate]
 
-    def _link(self, formula: int, whole: tuple[int, ...]) -> None:
+    def _link(self, formula: int, whole: tuple[int, ...], effort: Effort) -> None:
         """A wide formula is a vertex too, with the negative of its number."""
         node, group = self._propositions.nodes[formula], self._scope(formula)
         if len(group) > WIDEST_CLIQUE and isinstance(node, Chain):
             group = [-formula]
             for operand in () if -formula in self._links else sorted(node.operands):
-                self._link(operand, (-formula,))
+                self._link(operand, (-formula,), effort)
+        effort.spend(len(group))
         for vertex in (*group, *whole):
             self._links[vertex].update(other for other in (*group, *whole) if other != vertex)
 

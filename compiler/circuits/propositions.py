@@ -65,7 +65,7 @@ class Propositions:
         found: list[list[int]] = []
         for step, count, tensor in zip(blueprint.steps, blueprint.counts, blueprint.numbers, strict=True):
             parts, numbers = [found[at] for at in step.parts], [] if tensor is None else tensor.tolist()
-            effort.spend(count * (1 if parts else 0.1))
+            effort.spend(count * (0.5 + len(parts) / 4 if parts else 0.1))
             if not parts:
                 literals = {number: self._signed(number) for number in dict.fromkeys(numbers)}
                 found.append(list(map(literals.__getitem__, numbers)))
@@ -152,7 +152,7 @@ class Propositions:
                 kept.add(formula)
                 for variable in self.scope(formula):
                     readers[variable].add(formula)
-            effort.spend(len(done) / 4)
+            effort.spend(len(done) / 2)
             if FALSE in kept or not all(narrowed.values()):
                 return [FALSE]
             known |= narrowed

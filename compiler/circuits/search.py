@@ -32,7 +32,11 @@ Moves = dict[tuple[int, tuple[int, ...]], int]
 def smallest_circuit(propositions: Propositions, formulas: Sequence[int], limit: float) -> Circuit | None:
     """None if every order takes more steps than the limit."""
     found = []
-    for tree_by in Orders(propositions, formulas).candidates():
+    try:
+        orders = Orders(propositions, formulas, Effort(limit))
+    except TooHard:
+        return None
+    for tree_by in orders.candidates():
         effort = Effort(limit)
         try:
             found.append(_Search(propositions, tree_by(effort), effort).circuit(formulas))
@@ -106,7 +110,7 @@ class _Search:
                         ),
                     )
                     moves[key] = moves.get(key, 0) | values
-            self._effort.spend((1 + len(cases[touched])) * (1 + len(children) / 8 + len(state) / 16))
+            self._effort.spend((1 + len(cases[touched])) * (1 + len(children) / 4 + len(state) / 8))
             found.append(moves)
         return found
 
@@ -124,6 +128,7 @@ class _Search:
     def _joined(self, state: State, formulas: Sequence[int]) -> State | None:
         """With one literal for each variable; None if that leaves it no value."""
         residuals, joined = self._residuals, set(state)
+        self._effort.spend(len(formulas))
         for formula in formulas:
             kind, variable, values = residuals.nodes[formula]
             for other in joined & residuals.literals[residuals.tops[formula]] if kind == LITERAL else ():

@@ -1,5 +1,6 @@
 """Rules for existing solvers: HiGHS for the likeliest world, and Glucose for any world or a conflict."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -152,10 +153,35 @@ class Solver:
         from scipy.sparse import csr_array
 
         clauses = [*(clause for own in self._axioms.values() for clause in own), *self._definitions]
-        rows = [*clauses, *self._choices]
+        exclusive = _cliques([clause for clause in clauses if len(clause) == 2])
+        clauses = [clause for clause in clauses if len(clause) != 2]
+        rows = [*clauses, *exclusive, *self._choices]
+        needed = [1] * len(clauses) + [len(row) - 1 for row in exclusive] + [1] * len(self._choices)
         literals = numpy.array([literal for row in rows for literal in row], numpy.int32)
         starts = numpy.array([0, *accumulate(map(len, rows))], numpy.int32)
         matrix = csr_array((numpy.sign(literals), abs(literals) - 1, starts), (len(rows), self._count), float)
         matrix.sum_duplicates()
-        lowest = [1 - sum(literal < 0 for literal in row) for row in rows]
-        return LinearConstraint(matrix, lowest, [numpy.inf] * len(clauses) + [1] * len(self._choices))
+        lowest = [
+            count - sum(literal < 0 for literal in row) for count, row in zip(needed, rows, strict=True)
+        ]
+        return LinearConstraint(
+            matrix, lowest, [numpy.inf] * (len(rows) - len(self._choices)) + [1] * len(self._choices)
+        )
+
+
+def _cliques(pairs: Sequence[Sequence[int]]) -> list[list[int]]:
+    """Clauses of two literals, as groups of which at most one is false. Those give far better bounds."""
+    partners, covered, groups = defaultdict(set), defaultdict[int, set[int]](set), []
+    for a, b in pairs:
+        partners[a].add(b)
+        partners[b].add(a)
+    for a, b in pairs:
+        if b not in covered[a]:
+            group, others = [a, b], partners[a] & partners[b]
+            while others:
+                group.append(min(others - covered[a] or others))
+                others &= partners[group[-1]]
+            for literal in group:
+                covered[literal].update(group)
+            groups.append(group)
+    return groups

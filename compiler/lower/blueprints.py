@@ -158,7 +158,13 @@ class _Lowering:
             lambda so_far, pick: so_far.with_axis(build.size_of(pick[0]))[0], picks, scope.nested()
         )
         guards = [pointwise(prims.EQUAL, build.iota(axis), index) for axis, index in picks]
-        return self._over(self._leaf(literals, inner), guards, True, inner, scope)
+        # Just one instance passes, so `forall` says the same. Its instances stand alone, but on one softmax
+        # each would test all the other gates.
+        is_one_choice = self._inputs.kind(atom.symbol).activation == "softmax" and not any(
+            mentions(term, self._variable) for term in atom.arguments[1:-1]
+        )
+        conjunctive = not (is_one_choice and side is Side.TRUTH)
+        return self._over(self._leaf(literals, inner), guards, conjunctive, inner, scope)
 
     def _enter(self, node: Quantifier | Fold, outer: Scope) -> Scope:
         if isinstance(node, Fold):

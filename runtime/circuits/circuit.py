@@ -11,6 +11,7 @@ import numpy
 from numpy.typing import NDArray
 
 ZERO, ONE = 0, 1
+UNKNOWN = -100  # as a label
 
 
 def leaf(column: int, holds: bool = True) -> int:

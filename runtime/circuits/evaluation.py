@@ -26,12 +26,15 @@ class Evaluator:
             self._levels[device] = Levels(self.circuit, device)
         return self._levels[device]
 
-    def log_totals(self, layout: Layout, inputs: Tensor, gates: Tensor) -> tuple[Tensor]:
+    def log_totals(
+        self, layout: Layout, inputs: Tensor, gates: Tensor, labels: Tensor | None = None
+    ) -> tuple[Tensor]:
+        """With labels [rows, variables], of the worlds that agree with them."""
         if (machine := machine_for(inputs)) is None:
-            return (self.levels(inputs.device).log_totals(layout, inputs, gates),)
+            return (self.levels(inputs.device).log_totals(layout, inputs, gates, labels),)
         if torch.is_grad_enabled() and inputs.requires_grad:
-            return (_LogTotals.apply(self, machine, layout, gates, inputs),)
-        return run_kernel(machine, Job.COUNT, self.circuit, layout, inputs, gates)[:1]
+            return (_LogTotals.apply(self, machine, layout, (gates, labels), inputs),)
+        return run_kernel(machine, Job.COUNT, self.circuit, layout, inputs, gates, labels)[:1]
 
     def marginals(self, layout: Layout, inputs: Tensor, gates: Tensor) -> tuple[Tensor, Tensor]:
         if (machine := machine_for(inputs)) is None:
@@ -65,26 +68,22 @@ class _LogTotals(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, owner: Evaluator, machine: Machine, layout: Layout, gates: Tensor, inputs: Tensor
+        ctx: Any, owner: Evaluator, machine: Machine, layout: Layout, crisp: Any, inputs: Tensor
     ) -> Tensor:
-        totals, slopes = run_kernel(machine, Job.GRADIENT, owner.circuit, layout, inputs, gates)
-        ctx.state = owner, layout, gates
+        totals, slopes = run_kernel(machine, Job.GRADIENT, owner.circuit, layout, inputs, *crisp)
+        ctx.state = owner, layout, crisp
         ctx.save_for_backward(inputs, slopes)
         return totals
 
     @staticmethod
     def backward(ctx: Any, seed: Tensor) -> tuple[Tensor | None, ...]:
-        (owner, layout, gates), (inputs, slopes) = ctx.state, ctx.saved_tensors
-        if not torch.is_grad_enabled():
-            return None, None, None, None, slopes * seed.to(slopes.dtype).unsqueeze(1)
-        levels = owner.levels(inputs.device)
-        return (
-            None,
-            None,
-            None,
-            None,
-            _in_torch(lambda own: levels.log_totals(layout, own, gates), inputs, seed),
-        )
+        (owner, layout, crisp), (inputs, slopes) = ctx.state, ctx.saved_tensors
+        if torch.is_grad_enabled():
+            levels = owner.levels(inputs.device)
+            gradient = _in_torch(lambda own: levels.log_totals(layout, own, *crisp), inputs, seed)
+        else:
+            gradient = slopes * seed.to(slopes.dtype).unsqueeze(1)
+        return None, None, None, None, gradient
 
 
 class _Marginals(torch.autograd.Function):

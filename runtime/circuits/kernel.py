@@ -14,7 +14,7 @@ from ..loops.assembly import Register, literal
 from ..loops.stages import Stop
 from ..loops.writing import Writer, held
 from ..truth.scalars import Operand, Scalar, Type, greater, lesser, where
-from .circuit import ONE, ZERO, Form
+from .circuit import ONE, UNKNOWN, ZERO, Form
 from .numbers import NOUGHT, UNIT, Best, Dual, Number, Plain, Wide
 
 # Below this logarithm of the total, what has underflowed in plain numbers could show in a marginal.
@@ -39,6 +39,7 @@ class Variant(NamedTuple):
     type: Type
     forms: frozenset[Form]
     lanes: int
+    has_labels: bool  # in `given`, for each variable. Only the worlds that agree with them count.
 
     @property
     def numbers(self) -> Plain:
@@ -47,7 +48,7 @@ class Variant(NamedTuple):
 
 
 POINTERS = ("inputs", "gates", "given", "totals", "outputs", "segments", "starts", "edges")
-SCRATCH = ("values", "adjoints", "columns", "tilts")
+SCRATCH = ("values", "adjoints", "columns", "extras", "priors")
 SIZES = ("first_row", "end_row", "atoms", "gates", "variables", "segments", "first_node", "slots")
 
 
@@ -64,7 +65,7 @@ def kernel_text(variant: Variant) -> str:
 class _Kernel(Writer):
     def __init__(self, variant: Variant) -> None:
         super().__init__()
-        self._job, _, self._type, self._forms, self._lanes = variant
+        self._job, _, self._type, self._forms, self._lanes, has_labels = variant
         self._numbers = numbers = variant.numbers
         self._base = numbers.base if isinstance(numbers, Dual) else numbers
         row, places = Register("%row", "ptr"), count()
@@ -75,6 +76,9 @@ class _Kernel(Writer):
         with self.loop(size["first_row"], size["end_row"], self._lanes) as self._first:
             (self._live,) = self.fixed([lesser(size["end_row"] - self._first, self._lanes)])
             self._fill_leaves()
+            if has_labels:
+                self._read("given", size["variables"], "int", "extras")
+                self._observe("values", "priors", "values")
             self._go_up()
             total = self._get("values", size["slots"] - 1)
             (log_total,) = self.fixed([numbers.log(total)])
@@ -88,6 +92,8 @@ class _Kernel(Writer):
                 self._write_choices()
             elif self._job is not Job.COUNT:
                 self._go_down(total)
+                if has_labels:
+                    self._observe("priors", "values", "adjoints")
                 self._write_derivatives(where(log_total > -inf, UNIT, NOUGHT))
         self.out.line("ret i64 0")
 
@@ -159,7 +165,7 @@ class _Kernel(Writer):
                 self._put("values", _leaf(atoms + gate, holds), value)
         self._read("inputs", atoms, self._type)
         if self._job is Job.COVARIANCE:
-            self._read("given", atoms, self._type, "tilts")
+            self._read("given", atoms, self._type, "extras")
         for form, variable in self._variables():
             if form is Form.SOFTMAX:
                 self._fill_softmax(variable)
@@ -198,6 +204,20 @@ class _Kernel(Writer):
                     "values", _leaf(column), self._numbers.times(self._get("values", _leaf(column)), share)
                 )
 
+    def _observe(self, source: str, copy: str, masked: str) -> None:
+        """Copies the atoms' leaves, and then clears those that go against a label."""
+        for form, variable in self._variables():
+            label = self._float("extras", variable.number)
+            with self._members(variable) as column:
+                sides = [(_leaf(column), UNIT), (_leaf(column, False), NOUGHT)]
+                for slot, value in (
+                    [(_leaf(column), column - variable.column)] if form is Form.SOFTMAX else sides
+                ):
+                    self._put(copy, slot, self._get(source, slot))
+                    pairs = zip(self._get(masked, slot), self._numbers.of(NOUGHT), strict=True)
+                    agrees = label.equals(UNKNOWN) | label.equals(value)
+                    self._put(masked, slot, tuple(where(agrees, *pair) for pair in pairs))
+
     def _constant(self, value: Number) -> Number:
         return self._numbers.constant(value) if isinstance(self._numbers, Dual) else value
 
@@ -206,7 +226,7 @@ class _Kernel(Writer):
         if self._job is not Job.COVARIANCE:
             return value
         value = self.fixed(value)
-        return (*value, *self._base.times(value, self._base.of(self._float("tilts", column))))
+        return (*value, *self._base.times(value, self._base.of(self._float("extras", column))))
 
     @contextmanager
     def _edges(self, slot: Scalar) -> Iterator[tuple[Scalar, Scalar]]:
@@ -278,7 +298,7 @@ class _Kernel(Writer):
     def _walk_down(self) -> None:
         """A slot's adjoint is 1 if the chosen world's path goes through it."""
         if self._job is Job.SAMPLE:
-            self._read("given", 1, "int", "tilts")
+            self._read("given", 1, "int", "extras")
         with self._downwards((NOUGHT,), (UNIT,)) as slot:
             is_reached = self._float("adjoints", slot)
             with self.when(is_reached > 0):
@@ -300,7 +320,7 @@ class _Kernel(Writer):
     def _draw(self, slot: Scalar) -> Scalar:
         """Uniform in [0, 1): the output number `slot` of SplitMix64, from each row's seed."""
         out = self.out
-        seeds = out.convert("fptoui", self._float("tilts", 0).detail, "int")
+        seeds = out.convert("fptoui", self._float("extras", 0).detail, "int")
         bits = self.register(held(seeds) + slot * (0x9E3779B97F4A7C15 - 2**64))
         for shift, factor in ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64), (31, 1)):
             bits = out.binary("mul", out.binary("xor", bits, out.binary("lshr", bits, shift)), factor)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, pad
 
-from .circuit import Circuit, Form, Layout
+from .circuit import UNKNOWN, Circuit, Form, Layout, leaf
 from .rows import by_variable, values_of
 
 # The logarithm of the scale of what is 0 whatever the inputs.
@@ -58,11 +58,21 @@ class Levels:
             self.levels.append(_Level(len(slots), *indexes, readers.tolist(), lengths.tolist()))  # type: ignore[call-arg, arg-type]
 
     def log_totals(
-        self, layout: Layout, inputs: Tensor, gates: Tensor, tilts: Tensor | None = None
+        self,
+        layout: Layout,
+        inputs: Tensor,
+        gates: Tensor,
+        labels: Tensor | None = None,
+        tilts: Tensor | None = None,
     ) -> Tensor:
         """A value is `factor * exp(scale)`. Only the factor has a gradient, which is right at 0 too."""
         largest = log(torch.finfo(inputs.dtype).max) - 10
-        factors, scales = _leaves(layout, inputs, gates, tilts)
+        factors, scales = _leaves(layout, inputs, gates)
+        if labels is not None:
+            agrees = _on_leaves(_agreeing(layout, labels), len(factors), True)
+            factors, scales = factors * agrees, scales.masked_fill(~agrees, _LOWEST)
+        if tilts is not None:
+            factors = factors * (1 + _on_leaves(torch.stack([tilts, tilts * 0], -1), len(factors), 0))
         known, pieces = scales.new_empty(self.slots, len(inputs)), [list[Tensor]() for _ in self.levels]
         for level, own in zip(self.levels, pieces, strict=True):
             if own:
@@ -86,7 +96,7 @@ class Levels:
         with torch.inference_mode(False), torch.enable_grad():
             tilts = torch.zeros(inputs.shape, dtype=torch.float64, device=inputs.device, requires_grad=True)
             totals = self.log_totals(
-                layout, inputs if is_learned else inputs.detach().clone(), gates.clone(), tilts
+                layout, inputs if is_learned else inputs.detach().clone(), gates.clone(), None, tilts
             )
             (found,) = torch.autograd.grad(totals.sum(), tilts, create_graph=is_learned)
         found = found.to(inputs.dtype)
@@ -94,7 +104,7 @@ class Levels:
 
     def choices(self, layout: Layout, inputs: Tensor, gates: Tensor, draws: bool) -> tuple[Tensor, Tensor]:
         """Each variable's value in the best world, or in one drawn by Gumbel's trick."""
-        factors, scales = _leaves(layout, inputs.detach(), gates, None)
+        factors, scales = _leaves(layout, inputs.detach(), gates)
         logs, picks = scales.new_empty(self.slots, len(inputs)), []
         logs[: len(scales)] = scales + factors.log()
         for level in self.levels[1:]:
@@ -112,7 +122,7 @@ class Levels:
         for level, pick in zip(self.levels[:0:-1], picks[::-1], strict=True):
             for operands in level.operands:
                 reached.scatter_reduce_(0, operands[pick], reached[level.slots], "amax")
-        atoms = reached[2 : 2 + 2 * layout.atoms : 2].t()
+        atoms = reached[leaf(0) : leaf(layout.atoms) : 2].t()
         return logs[-1], values_of(layout, atoms)
 
 
@@ -123,7 +133,22 @@ def _largest(level: _Level, terms: Tensor) -> Tensor:
     )
 
 
-def _leaves(layout: Layout, inputs: Tensor, gates: Tensor, tilts: Tensor | None) -> tuple[Tensor, Tensor]:
+def _agreeing(layout: Layout, labels: Tensor) -> Tensor:
+    """Whether each atom may be true, and whether it may be false."""
+    parts = [labels.new_zeros((len(labels), 0, 2), dtype=torch.bool)]
+    for each, own in zip(layout.segments, labels.split(layout.counts or 1, 1), strict=False):
+        values = [[at, at] for at in range(each.width)] if each.form is Form.SOFTMAX else [[1, 0]]
+        own = own[:, :, None, None]
+        parts.append(((own == labels.new_tensor(values)) | (own == UNKNOWN)).flatten(1, 2))
+    return torch.cat(parts, 1)
+
+
+def _on_leaves(sides: Tensor, slots: int, otherwise: float) -> Tensor:
+    """From [rows, atoms, 2] to [slots, rows]."""
+    return pad(sides.flatten(1), (leaf(0), slots - leaf(sides.shape[1])), value=otherwise).t()
+
+
+def _leaves(layout: Layout, inputs: Tensor, gates: Tensor) -> tuple[Tensor, Tensor]:
     """Factors and scales, each [slots, rows]."""
     inputs = inputs.double()
     constants = inputs.new_tensor([0, 1]).expand(len(inputs), 2)
@@ -140,8 +165,5 @@ def _leaves(layout: Layout, inputs: Tensor, gates: Tensor, tilts: Tensor | None)
         logs = torch.stack(sides, -1).flatten(1)
         scales.append(logs.detach().clamp(min=_LOWEST))
         factors.append((logs - scales[-1]).exp())
-    atoms = torch.cat(factors, 1)
-    if tilts is not None:
-        atoms = atoms * torch.cat([constants * 0, torch.stack([tilts, tilts * 0], -1).flatten(1)], 1).add(1)
     crisp = torch.stack([gates, ~gates], -1).flatten(1).double()
-    return torch.cat([atoms, crisp], 1).t(), torch.cat([*scales, (1 - crisp) * _LOWEST], 1).t()
+    return torch.cat([*factors, crisp], 1).t(), torch.cat([*scales, (1 - crisp) * _LOWEST], 1).t()

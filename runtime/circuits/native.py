@@ -1,13 +1,14 @@
 """Running a circuit's kernel on a batch."""
 
 from functools import cache
+from itertools import accumulate
 
 import numpy
 import torch
 from torch import Tensor
 
 from ..loops.machine import Machine
-from ..loops.routines import in_memory
+from ..loops.routines import DTYPES, in_memory
 from ..loops.runner import Threads, runner_on, table_of
 from .circuit import Circuit, Layout
 from .kernel import Job, Variant, kernel_text
@@ -16,6 +17,7 @@ from .kernel import Job, Variant, kernel_text
 LARGEST_BLOCK = 1 << 26
 # Fewer edges than this, over all blocks, are done before a second thread has started.
 WORTH_SHARING = 4000
+_TYPES = {dtype: name for name, dtype in DTYPES.items()}
 
 
 @cache
@@ -35,6 +37,7 @@ def run_kernel(
     """Each row's logarithm of the total, in float64, and what else the job gives."""
     (rows, atoms), threads = inputs.shape, torch.get_num_threads()
     inputs, gates = in_memory(inputs), gates.contiguous()
+    has_labels = given is not None and job in (Job.COUNT, Job.GRADIENT)
     given = inputs if given is None else in_memory(given)
     totals = inputs.new_empty(rows, dtype=torch.float64)
     if job in (Job.MODE, Job.SAMPLE):
@@ -48,17 +51,16 @@ def run_kernel(
         width = (1 + is_wide) * (2 if job is Job.COVARIANCE else 1)
         fits = 16 * width * machine.lanes * circuit.slots <= LARGEST_BLOCK
         lanes = machine.lanes if rows > 2 and fits else 1
-        variant = Variant(
-            job, is_wide, "f32" if inputs.dtype == torch.float32 else "f64", layout.forms, lanes
-        )
+        variant = Variant(job, is_wide, _TYPES[inputs.dtype], layout.forms, lanes, has_labels)
         blocks = -(-rows // lanes)
         tasks = min(threads, blocks) if blocks * (len(circuit.edges) + 8 * atoms) > WORTH_SHARING else 1
-        half, columns = 8 * lanes * width * circuit.slots, 8 * lanes * max(atoms, gates.shape[1], 1)
-        step = 2 * (half + columns) + 63 & -64
+        nodes, columns = width * circuit.slots, max(atoms, gates.shape[1], 1)
+        lengths = nodes, nodes, columns, columns, has_labels * width * circuit.first_node  # as in SCRATCH
+        *offsets, step = accumulate([8 * lanes * length + 63 & -64 for length in lengths], initial=0)
         scratch = numpy.empty(tasks * step + 64, numpy.uint8)
         kernel, start, calls = _address(machine, variant), scratch.ctypes.data + 63 & -64, []
         for task in range(tasks):
-            areas = [start + task * step + at for at in (0, half, 2 * half, 2 * half + columns)]
+            areas = [start + task * step + at for at in offsets]
             ends = [min(rows, blocks * at // tasks * lanes) for at in (task, task + 1)]
             calls.append([[kernel, *pointers, *areas, *ends, *sizes]])
         if not runner_on(machine)(table_of([calls]), b"", b"", Threads.openmp, threads):

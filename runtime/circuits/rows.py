@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from math import inf
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
 from .circuit import Form, Layout, Segment
 
-UNKNOWN = -100
 # To a solver, a score beyond this is as good as infinite.
 LARGEST_SCORE = 1e6
 
@@ -48,34 +45,6 @@ def values_of(layout: Layout, atoms: Tensor) -> Tensor:
     """From atoms of 0 and 1, [rows, variables]."""
     parts = by_variable(layout, atoms.long())
     return joined(atoms, [part.argmax(-1) if each.form is Form.SOFTMAX else part for each, part in parts])
-
-
-def observed(layout: Layout, inputs: Tensor, labels: Sequence[Tensor | None]) -> tuple[Tensor, Tensor]:
-    """The inputs with each label made certain, and the labels' log probability without rules, in float64.
-
-    A table's labels are [rows, variables].
-    """
-    parts, total = [], inputs.new_zeros(len(inputs), dtype=torch.float64)
-    for (segment, part), own in zip(by_variable(layout, inputs), labels, strict=True):
-        if own is not None:
-            own = own.unsqueeze(-1)
-            is_known = own != UNKNOWN
-            if segment.form is Form.SOFTMAX:
-                own = own.clamp(min=0)
-                logs, certain = (
-                    part.log_softmax(-1).gather(-1, own),
-                    torch.full_like(part, -inf).scatter_(-1, own, 0),
-                )
-            elif segment.form is Form.SIGMOID:
-                signs = (2 * own - 1).to(part.dtype)
-                logs, certain = logsigmoid(part * signs), signs * inf
-            else:
-                chances, certain = torch.where(own == 1, part, 1 - part), own.to(part.dtype)
-                logs = chances.masked_fill(chances == 0, 1).log().masked_fill(chances == 0, -inf)
-            total = total + torch.where(is_known, logs, 0).sum((1, 2), dtype=torch.float64)
-            part = torch.where(is_known, certain, part)
-        parts.append(part)
-    return joined(inputs, parts), total
 
 
 def finite_scores(layout: Layout, inputs: Tensor) -> tuple[Layout, Tensor]:
