@@ -28,9 +28,8 @@ from benchmarks.workload import (
     variables,
 )
 
-ROAD_R = Path(
-    os.environ.get("FOL_DATA", Path(__file__).parents[2] / "shared" / "data"), "rule-files", "road-r.cnf"
-)
+DATA = Path(os.environ.get("FOL_DATA", Path(__file__).parents[2] / "shared" / "data"))
+ROAD_R = DATA / "rule-files" / "road-r.cnf"
 
 # For each literal its label, and whether it is negated.
 Clause = Sequence[tuple[int, bool]]

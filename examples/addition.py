@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 from sklearn.datasets import load_digits
+from torch import Tensor, nn
 
 import fol
 
@@ -15,15 +16,16 @@ def main() -> None:
     train, test = torch.randperm(len(images)).tensor_split([1400])
     pairs = train[torch.randint(len(train), (3000, 2))]
 
-    def batch(step: int) -> dict[str, object]:
-        a, b = pairs[torch.randint(len(pairs), (128,))].T
-        return {"Pair": {"first": images[a], "second": images[b], "sum": digits[a] + digits[b]}}
+    rules = fol.Constraint(Path(__file__).with_suffix(".fol"))
 
-    reader = fol.nn.MLP(64, 10, hidden=[128], logits=True)
-    groundings = {"Digit": fol.logits(reader, softmax=True)}
-    theory = fol.compile(Path(__file__).with_suffix(".fol"), groundings, forall="gmean", space="log")
-    # With these options, -log_sat is the cross-entropy of the sums.
-    fol.fit(theory, batch, steps=600, loss=lambda theory, batch: -theory(batch).log_sat)
+    def loss(reader: nn.Module, batch: Tensor) -> Tensor:
+        worlds = rules(
+            Digit=fol.logits(reader(images[batch]), softmax=True), Pair={"sum": digits[batch].sum(1)}
+        )
+        return -worlds.log_holds.mean()
+
+    reader = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10))
+    fol.fit(reader, lambda step: pairs[torch.randint(len(pairs), (128,))], steps=600, loss=loss)
 
     accuracy = (reader(images[test]).argmax(1) == digits[test]).float().mean()
     print(f"held-out digit accuracy: {accuracy:.3f}")

@@ -26,8 +26,19 @@ def test_smokers(figures):
 
 
 def test_hierarchy(figures):
-    without_rules, with_rules = figures("hierarchy")
+    without_rules, _, with_rules, valid, guaranteed, always_valid = figures("hierarchy")
     assert with_rules > max(0.75, without_rules + 0.05)
+    assert guaranteed > with_rules + 0.03 and valid < always_valid == 1
+
+
+def test_tagging(figures):
+    right, valid, right_with_rules, always_valid = figures("tagging")
+    assert right_with_rules > right + 0.1 and valid < always_valid == 1
+
+
+def test_sudoku(figures):
+    plain, by_mode, trained, trained_by_mode = figures("sudoku")
+    assert by_mode > plain + 0.3 and trained > plain + 0.3 and trained_by_mode > 0.95
 
 
 def test_regression(figures):

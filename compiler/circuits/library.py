@@ -37,7 +37,7 @@ class Library:
     def __init__(self, max_size: int) -> None:
         self._max_size, self._lock = max_size, RLock()
         self._kept: dict[Hashable, tuple[Any, int]] = {}  # the last used comes last
-        self._bytes = self.searches = 0
+        self._bytes = 0
 
     def evaluator(self, question: Question, gates: Sequence[bool] | None = None) -> Evaluator | None:
         """For all rows, or for those with these gates. None if it is too hard."""
@@ -51,7 +51,6 @@ class Library:
         return self._find((question.key, "solver"), make)
 
     def _compile(self, question: Question, gates: Sequence[bool] | None) -> tuple[Evaluator | None, int]:
-        self.searches += 1
         try:
             propositions, axioms = self._ground(question)
             propositions = propositions.copy()  # what one row's gates add should not stay

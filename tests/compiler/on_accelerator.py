@@ -100,3 +100,27 @@ def test_an_enhancer(accelerator):
         return [*moved.values(), *torch.autograd.grad(moved["P"].square().sum(), [p, layer.learned])]
 
     compare(run)
+
+
+def test_a_constraint(accelerator):
+    def run(device):
+        rules = fol.Constraint(
+            "family C(S, T) = 3\nforall s, t where t > 0 & Real(s, t): C(s, t, 2) -> C(s, t - 1, s.k) | P(s)"
+        )
+        z, p = (
+            torch.arange(18.0).sin().view(2, 3, 3).to(device).requires_grad_(),
+            torch.tensor([0.2, 0.4]).to(device),
+        )
+        crisp = {"Real": numpy.ones((2, 3), bool), "S": {"k": torch.tensor([0, 1]).to(device)}}
+        worlds = rules(crisp, C=fol.logits(z, softmax=True), P=p)
+        floats = [worlds.log_holds, worlds.marginals["C"], worlds.log_prob(worlds.mode)]
+        slopes = [torch.autograd.grad(each.square().sum(), z, retain_graph=True)[0] for each in floats]
+        return [
+            *floats,
+            *slopes,
+            *worlds.mode.values(),
+            worlds.mode_is_proven,
+            rules.holds(crisp, **worlds.sample()),
+        ]
+
+    compare(run)
