@@ -59,8 +59,10 @@ class Constraint(nn.Module):
                 raise OptionError(f"{name} must be a finite number above 0; got {value!r}")
         if isinstance(axioms, str):
             raise OptionError(f"axioms takes a list of names, as in axioms=[{axioms!r}]")
+        names = tuple(axioms) if isinstance(axioms, Iterable) else axioms
+        if names is not None and not (type(names) is tuple and all(isinstance(each, str) for each in names)):
+            raise OptionError(f"axioms takes a list of names; got {axioms!r}")
         self.knowledge = read_source(source, sets)
-        names = None if axioms is None else tuple(axioms)
         self._rules = HardRules(self.knowledge, names, int(max_size), float(solver_seconds))
 
     if TYPE_CHECKING:

@@ -130,7 +130,7 @@ def _named(axioms: Sequence[Axiom], names: Sequence[str] | None) -> Sequence[Axi
     )
     for name in names:
         if name not in known:
-            hint = did_you_mean(str(name), known) or f"the names are {', '.join(list(known)[:20])}"
+            hint = did_you_mean(name, known) or f"the names are {', '.join(list(known)[:20])}"
             raise OptionError(f"axioms: there is no axiom `{name}`; {hint}")
     return [axiom for axiom in axioms if axiom.name in wanted or axiom.statement.name in wanted]
 

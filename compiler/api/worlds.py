@@ -80,8 +80,12 @@ class Worlds:
         """For each table, its atoms' probabilities given the rules."""
 
         def compute() -> dict[str, Tensor]:
-            parts = by_variable(self._layout, self._possible(*self._count(Evaluator.marginals)))
-            return {each.name: self._shaped(part, each.shape) for each, part in parts}
+            parts = list(by_variable(self._layout, self._possible(*self._count(Evaluator.marginals))))
+            # Autograd lets no piece of a split be edited in place.
+            return {
+                each.name: self._shaped(part.clone() if len(parts) > 1 else part, each.shape)
+                for each, part in parts
+            }
 
         return self._once("marginals", compute)
 
@@ -120,7 +124,7 @@ class Worlds:
         return f"<Worlds: {f'{len(self._inputs):,} rows' if self.batch_shape else 'one world'} of {tables}>"
 
     def _once(self, name: str, compute: Callable[[], T], is_differentiable: bool = True) -> T:
-        key = name, is_differentiable and torch.is_grad_enabled()
+        key = name, is_differentiable and torch.is_grad_enabled(), torch.is_inference_mode_enabled()
         if key not in self._answers:
             self._answers[key] = compute()
         answer: T = self._answers[key]
@@ -155,7 +159,8 @@ class Worlds:
         if len(found) < len(groups):
             raise LimitError(
                 "these rules are too hard to count exactly: their circuit would be larger than max_size",
-                help="`mode` and `holds` still work. To count, pick fewer `axioms`, or raise max_size",
+                help="`holds` still works, and `mode` can try a solver. "
+                "To count, pick fewer `axioms`, or raise max_size",
             )
         order = inputs.new_tensor(
             [row for rows in groups.values() for row in rows], dtype=torch.long
@@ -185,10 +190,7 @@ class Worlds:
         broken = self._question.blueprint.broken(torch.cat([atoms, self._gates], 1), len(self._rules.axioms))
         for row in broken.any(1).nonzero()[:, 0].tolist():
             solution = self._best(row, scores[row])
-            atoms[row], is_proven[row] = (
-                torch.from_numpy(solution.atoms),
-                solution.is_proven_best,
-            )
+            atoms[row], is_proven[row] = torch.from_numpy(solution.atoms), solution.is_proven_best
         if not is_proven.all():
             warnings.warn(
                 "a mode obeys the rules but is not proven the likeliest, as the solver ran out of time: "
@@ -201,6 +203,12 @@ class Worlds:
     def _best(self, row: int, scores: Tensor) -> Solution:
         try:
             solver = self._rules.library.solver(self._question)
+        except TooHard:
+            raise LimitError(
+                "one world of these rules has too many atoms and instances for max_size, even for a solver",
+                help="`holds` still works. Pick fewer `axioms`, or raise max_size",
+            ) from None
+        try:
             solution = solver.best(
                 scores.cpu().numpy(), self._gates[row].tolist(), self._rules.solver_seconds
             )

@@ -82,3 +82,6 @@ class Library:
             self._kept[key] = entry
             found: T = entry[0]
             return found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Library, (self._max_size,)

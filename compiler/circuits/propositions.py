@@ -12,6 +12,8 @@ from .effort import Effort
 FALSE, TRUE = 0, 1
 # A coin's values as sets: bit 0 is false, and bit 1 true.
 TAILS, HEADS = 1, 2
+# A literal has a bit for each member of its softmax. This many take the memory of one step.
+BITS_PER_STEP = 2048
 
 
 class Variable(NamedTuple):
@@ -38,14 +40,14 @@ class Propositions:
 
     def __init__(self, layout: Layout, gates: int) -> None:
         self.variables: list[Variable] = []
-        self._columns: list[Literal] = []
+        self._owners: list[int] = []  # each column's variable
         for segment, count in zip(layout.segments, layout.counts, strict=True):
             for _ in range(count):
                 self._declare(segment.width if segment.form is Form.SOFTMAX else None)
         self.first_gate = len(self.variables)
         for _ in range(gates):
             self._declare(None)
-        self.columns = len(self._columns)
+        self.columns = len(self._owners)
         self.nodes: list[Literal | Chain] = [Chain(False, frozenset()), Chain(True, frozenset())]
         self._numbers: dict[Literal | Chain, int] = {}
         self._scopes: dict[int, frozenset[int]] = {}
@@ -56,9 +58,8 @@ class Propositions:
         return twin
 
     def _declare(self, members: int | None) -> None:
-        sets = [HEADS] if members is None else [1 << at for at in range(members)]
-        self.variables.append(Variable(len(self._columns), members))
-        self._columns += [Literal(len(self.variables) - 1, values) for values in sets]
+        self.variables.append(Variable(len(self._owners), members))
+        self._owners += [len(self.variables) - 1] * (members or 1)
 
     def read(self, blueprint: Blueprint, effort: Effort) -> dict[int, list[int]]:
         """The formulas of each axiom."""
@@ -67,7 +68,7 @@ class Propositions:
             parts, numbers = [found[at] for at in step.parts], [] if tensor is None else tensor.tolist()
             effort.spend(count * (0.5 + len(parts) / 4 if parts else 0.1))
             if not parts:
-                literals = {number: self._signed(number) for number in dict.fromkeys(numbers)}
+                literals = {number: self._signed(number, effort) for number in dict.fromkeys(numbers)}
                 found.append(list(map(literals.__getitem__, numbers)))
                 continue
             groups: Iterable[Iterable[int]] = zip(*parts, strict=True)
@@ -82,10 +83,13 @@ class Propositions:
                 axioms[axiom].append(formula)
         return dict(axioms)
 
-    def _signed(self, number: int) -> int:
+    def _signed(self, number: int, effort: Effort) -> int:
         if abs(number) < FIRST_COLUMN:
             return TRUE if number > 0 else FALSE
-        variable, values = self._columns[abs(number) - FIRST_COLUMN]
+        variable = self._owners[column := abs(number) - FIRST_COLUMN]
+        first, members = self.variables[variable]
+        effort.spend((members or 0) // BITS_PER_STEP)
+        values = HEADS if members is None else 1 << column - first
         return self.literal(variable, values if number > 0 else values ^ self.variables[variable].values)
 
     def literal(self, variable: int, values: int) -> int:

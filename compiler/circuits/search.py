@@ -151,23 +151,29 @@ class _Search:
 
     def _weight(self, variable: Variable, values: int) -> int:
         """The probability that the variable takes one of the values."""
-        column, members = variable
-        if values.bit_count() == 1:
-            return (
-                leaf(column, values == HEADS) if members is None else leaf(column + values.bit_length() - 1)
-            )
-        if (column, values) not in self._weights:
+        if variable.members is not None:
+            return self._members(variable.column, 0, values)
+        sides = [leaf(variable.column, side == HEADS) for side in (TAILS, HEADS) if values & side]
+        return self._sum([(side, ONE) for side in sides])
+
+    def _members(self, column: int, lowest: int, values: int) -> int:
+        """The sum of a softmax's members, of which bit 0 is number `lowest`."""
+        skipped = (values & -values).bit_length() - 1
+        lowest, values = lowest + skipped, values >> skipped
+        if values == 1:
+            return leaf(column + lowest)
+        if (key := (column + lowest, values)) not in self._weights:
             parts, rest = [], values
             if values.bit_count() > LONGEST_SUM:
-                lowest, highest = (values & -values).bit_length() - 1, values.bit_length() - 1
+                highest = lowest + values.bit_length() - 1
                 level = (lowest ^ highest).bit_length() - 1
-                middle = highest >> level << level
+                middle = (highest >> level << level) - lowest
                 parts, rest = [values & (1 << middle) - 1, values >> middle << middle], 0
             while rest:
                 parts.append(rest & -rest)
                 rest &= rest - 1
-            self._weights[column, values] = self._sum([(self._weight(variable, part), ONE) for part in parts])
-        return self._weights[column, values]
+            self._weights[key] = self._sum([(self._members(column, lowest, part), ONE) for part in parts])
+        return self._weights[key]
 
     def _condition(self, condition: int) -> int:
         """A slot that is 1 in the rows where it holds, and else 0."""

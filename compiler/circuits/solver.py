@@ -50,7 +50,7 @@ class Solver:
                 return [first if node.values == HEADS else -first]
             if others.bit_count() == 1:
                 return [-(first + others.bit_length() - 1)]
-            return [first + at for at in range(variable.members) if node.values >> at & 1]
+            return [at for at, bit in enumerate(f"{node.values:b}"[::-1], first) if bit == "1"]
         if not node.conjunctive:
             return list(
                 dict.fromkeys(literal for operand in node.operands for literal in self._clause(operand))

@@ -95,9 +95,9 @@ class Levels:
         is_learned = torch.is_grad_enabled() and inputs.requires_grad
         with torch.inference_mode(False), torch.enable_grad():
             tilts = torch.zeros(inputs.shape, dtype=torch.float64, device=inputs.device, requires_grad=True)
-            totals = self.log_totals(
-                layout, inputs if is_learned else inputs.detach().clone(), gates.clone(), None, tilts
-            )
+            with torch.set_grad_enabled(is_learned):  # `detach` would drop a tangent too
+                inputs = inputs.clone()
+            totals = self.log_totals(layout, inputs, gates.clone(), None, tilts)
             (found,) = torch.autograd.grad(totals.sum(), tilts, create_graph=is_learned)
         found = found.to(inputs.dtype)
         return totals.detach(), found - (found.detach() - 1).clamp(min=0)

@@ -8,16 +8,17 @@ from torch import Tensor
 
 from .circuit import Form, Layout, Segment
 
-# To a solver, a score beyond this is as good as infinite.
-LARGEST_SCORE = 1e6
+# A score beyond this would drown the others in a sum, and is as good as infinite.
+LARGEST_SCORE = 1e12
 
 
 def side_by_side(tables: Sequence[Tensor], layout: Layout, rows: int, device: torch.device) -> Tensor:
-    """[rows, atoms], in float32 or float64."""
+    """[rows, atoms], in float32 or float64. A copy, so that a later edit of a table changes no answer."""
     floats = [table.dtype for table in tables if table.is_floating_point()] or [torch.get_default_dtype()]
     dtype = reduce(torch.promote_types, floats, torch.float32)
     parts = [
-        table.reshape(rows, count).to(dtype) for table, count in zip(tables, layout.columns, strict=True)
+        table.reshape(rows, count).to(dtype, copy=len(tables) == 1)
+        for table, count in zip(tables, layout.columns, strict=True)
     ]
     return (
         parts[0]

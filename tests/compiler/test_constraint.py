@@ -3,6 +3,7 @@
 import copy
 import pickle
 import random
+import tracemalloc
 from collections import Counter
 from math import exp, inf, log
 from unittest.mock import patch
@@ -10,6 +11,7 @@ from unittest.mock import patch
 import mpmath
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.nn.functional import logsigmoid, one_hot
 
 import fol
@@ -275,6 +277,32 @@ def test_certain_truths_give_way_in_the_mode(has_circuit, monkeypatch):
     assert worlds.mode == {"A": False, "B": False, "C": False, "D": False, "E": True}
 
 
+@pytest.mark.parametrize("has_circuit", [True, False])
+def test_large_logits_keep_their_order_in_the_mode(has_circuit, monkeypatch):
+    if not has_circuit:
+        monkeypatch.setattr(library, "smallest_circuit", lambda *_: None)
+    a, b = torch.tensor([1e9, 1e7, inf, 1e9, inf]), -torch.tensor([1e7, 1e9, 1e9, inf, inf])
+    mode = fol.Constraint("forall s: A(s) -> B(s)")(A=fol.logits(a), B=fol.logits(b)).mode
+    assert mode["A"].tolist()[:4] == mode["B"].tolist()[:4] == [True, False, True, False]
+
+
+def test_a_wide_softmax_takes_little_memory():
+    rules, z = fol.Constraint("family C(S) = 40000\nforall s: ~C(s, 7)"), torch.zeros(1, 40_000).double()
+    worlds = rules(C=softmax(z))
+    tracemalloc.start()
+    try:
+        assert worlds.log_holds.item() == pytest.approx(log(1 - 1 / 40_000))
+        assert tracemalloc.get_traced_memory()[1] < 50e6  # a set for each member would take 100 MB
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_literals_of_a_wide_softmax_count_towards_the_limit():
+    rules = fol.Constraint("family C(S) = 100000\nforall s: C(s, s.label)", max_size=200_000)
+    with patch.object(library, "smallest_circuit", None), pytest.raises(fol.LimitError, match="too hard"):
+        rules(C=softmax(torch.zeros(1, 100_000)), S={"label": torch.tensor([3])}).log_holds  # noqa: B018
+
+
 def sudoku_of(logits, **options):
     cell = torch.arange(81)
     groups = torch.stack([cell // 9, cell % 9, cell // 27 * 3 + cell % 9 // 3])
@@ -299,6 +327,12 @@ def test_a_mode_is_valid_even_if_the_solver_has_no_time():
     worlds, holds = sudoku_of(torch.randn(1, 81, 9), solver_seconds=1e-6)
     with pytest.warns(RuntimeWarning, match="not proven"):
         assert holds().all() and not worlds.mode_is_proven.any()
+
+
+def test_a_world_too_large_for_the_solver_says_so():
+    worlds = fol.Constraint("pred P(A)\nP(0) | P(1)", max_size=1000)(P=torch.full((3000,), 0.1))
+    with pytest.raises(fol.LimitError, match="too many atoms and instances"):
+        worlds.mode  # noqa: B018
 
 
 def test_the_solver_names_a_conflict():
@@ -385,6 +419,52 @@ def test_answers_follow_the_grad_mode_and_not_later_edits(either_way):
         torch.testing.assert_close(tagged(z * 1).marginals["Tag"], worlds.marginals["Tag"])
     assert worlds.log_holds.requires_grad and not plain.requires_grad and worlds.log_holds is worlds.log_holds
     torch.testing.assert_close(plain, forward_algorithm(z).float())
+
+
+def test_a_table_that_is_edited_later_changes_no_answer():
+    z = torch.tensor([[[0.0, 1, 0]]])
+    worlds = tagged(z)
+    z[0, 0, 0] = 5
+    assert worlds.mode["Tag"].tolist() == [[1]]
+
+
+def test_answers_from_inference_mode_stay_there():
+    z = torch.tensor([[[0.0, 1, 0]]], requires_grad=True)
+    worlds = tagged(z)
+    with torch.inference_mode():
+        assert worlds.mode["Tag"].tolist() == [[1]]
+    z.gather(2, worlds.mode["Tag"][..., None]).sum().backward()
+    assert z.grad.tolist() == [[[0, 1, 0]]]
+
+
+def test_marginals_of_several_tables_can_be_edited_in_place(either_way):
+    a = torch.tensor([0.5], requires_grad=True)
+    marginals = fol.Constraint("forall s: A(s) | B(s)")(A=a, B=torch.tensor([0.5])).marginals
+    marginals["A"].mul_(9).backward()
+    assert a.grad.item() == pytest.approx(8) and marginals["B"].item() == pytest.approx(2 / 3)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_forward_mode_derivatives():
+    z, tangent = torch.randn(2, 2, 3, 3, dtype=torch.float64)
+    for member in (lambda w: w.log_holds, lambda w: w.marginals["Tag"], lambda w: w.log_prob(w.mode)):
+        with forward_ad.dual_level():
+            actual = forward_ad.unpack_dual(member(tagged(forward_ad.make_dual(z, tangent)))).tangent
+        expected = torch.autograd.functional.jvp(lambda z, member=member: member(tagged(z)), z, tangent)[1]
+        torch.testing.assert_close(actual, expected)
+
+
+def test_worlds_can_be_copied_and_pickled():
+    worlds = tagged(torch.randn(2, 3, 3))
+    expected = worlds.log_holds
+    for other in (copy.deepcopy(worlds), pickle.loads(pickle.dumps(worlds))):
+        assert torch.equal(other.log_holds, expected) and torch.equal(other.mode["Tag"], worlds.mode["Tag"])
+
+
+@pytest.mark.parametrize("axioms", ["starts", 3, [["starts"]]])
+def test_axioms_are_a_list_of_names(axioms):
+    with pytest.raises(fol.Error, match="axioms takes a list of names"):
+        fol.Constraint(BIO, axioms=axioms)
 
 
 def test_copies_pickles_and_half_precision():
