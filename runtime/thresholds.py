@@ -16,3 +16,5 @@ DISTANCE_TABLE = 1 << 14
 MATCH_BY_SORTING = 1 << 16
 # A relation in a join of several is cheaper as a mask once it has this many entries and this share of all.
 DENSE_ENTRIES, DENSE_SHARE = 1 << 14, 0.1
+# Up to this many combinations of labels, an equality with them is a mask and not a join.
+MASKED_LABELS = 128

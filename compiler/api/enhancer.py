@@ -17,7 +17,8 @@ from fol.syntax.limits import retry_if_deep
 
 from ...runtime.data.markers import Logits
 from ...runtime.data.subjects import describe
-from ...runtime.truth.moves import Revivable
+from ...runtime.loops.routines import is_watched
+from ...runtime.truth.moves import Revivable, is_moderate
 from ..driver.bindings import as_tensors, gather_bindings
 from ..driver.driver import Driver
 from ..driver.explain import explain
@@ -75,13 +76,14 @@ class Enhancer(nn.Module):
 
     def forward(self, bindings: Mapping[str, Any] | None = None, /, **more: Any) -> dict[str, Tensor]:
         tables, bound = self._bind(bindings, more)
-        results = self._compiled.driver.run(bound, Mode(self.validate), self._weights())
+        results = self._compiled.driver_for(tables).run(bound, Mode(self.validate), self._weights())
         return {**tables, **dict(zip(self._compiled.tables, results, strict=True))}
 
     def explain(self, bindings: Mapping[str, Any] | None = None, /, **more: Any) -> str:
         """The plan for these bindings, as for a theory."""
-        driver = self._compiled.driver
-        setting, values = driver.read(self._bind(bindings, more)[1], Mode(self.validate))
+        tables, bound = self._bind(bindings, more)
+        driver = self._compiled.driver_for(tables)
+        setting, values = driver.read(bound, Mode(self.validate))
         return explain(driver, setting, [*values, self._weights()])
 
     @property
@@ -176,10 +178,15 @@ class _Clauses:
             for name in usage.names
             if name in usage.required and symbols[name].role in ("predicate", "family")
         ]
-        lower = partial(lower_enhancer, self.slots, self.tables)
-        self.driver = Driver(
-            Task(batches, usage, Semantics(options), lower, (CLAUSE_WEIGHTS,), lists_instances=True)
-        )
+        lowerings = [partial(lower_enhancer, self.slots, self.tables, moderate) for moderate in (False, True)]
+        self._drivers = [
+            Driver(Task(batches, usage, Semantics(options), lower, (CLAUSE_WEIGHTS,), lists_instances=True))
+            for lower in lowerings
+        ]
+
+    def driver_for(self, tables: Mapping[str, Tensor]) -> Driver:
+        may_read = not (torch.compiler.is_compiling() or is_watched() or torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+        return self._drivers[may_read and all(map(is_moderate, tables.values()))]
 
     @cached_property
     @retry_if_deep

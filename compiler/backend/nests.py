@@ -82,6 +82,7 @@ class Nests:
         self._buffers = {node: each for node, each in given.items() if isinstance(each, Buffer)}
         self._values: dict[Hashable, Any] = {}
         self._searches: dict[Node, tuple[Buffer, Buffer]] = {}
+        self._lengths: dict[Axis, Scalar] = {}
         self._rank = 0  # of the stage that is being made
         self._readers = Counter(node.source for node in nodes if isinstance(node, Take))
         self._held = {node.source for node in nodes if isinstance(node, Pullback)}
@@ -137,7 +138,14 @@ class Nests:
         return self._extent(next(part for part in node.inputs if axis in part.axes), axis)
 
     def _loops(self, node: Node) -> dict[Axis, Scalar]:
-        return {axis: loop(axis, self._extent(node, axis)) for axis in node.axes}
+        return {axis: self._loop(axis, self._extent(node, axis)) for axis in node.axes}
+
+    def _loop(self, axis: Axis, size: Scalar) -> Scalar:
+        """Several inputs tell a list's length. One speaks for all, so that stages can share work."""
+        if axis.listed and size is not fixed_size(1):
+            own, size = size, self._lengths.setdefault(axis, size)
+            self.fits |= {(own, size): None, (size, own): None}
+        return loop(axis, size)
 
     def _index(self, index: Scalar, size: Scalar) -> Scalar:
         """No index goes unchecked: a loop's bound is compared before the run, and any other index in it."""
@@ -324,7 +332,10 @@ class Nests:
         return buffer
 
     def _reduced(self, node: Reduce) -> Buffer:
-        at = {axis: loop(axis, self._size(size)) for axis, size in zip(node.space, node.sizes, strict=True)}
+        at = {
+            axis: self._loop(axis, self._size(size))
+            for axis, size in zip(node.space, node.sizes, strict=True)
+        }
         values, weights, p = (self._within(part, at) for part in (node.body, node.weights, node.p))
         groups, places, count = list[Scalar](), list[Scalar](), None
         for axis, index in at.items():
@@ -345,7 +356,10 @@ class Nests:
         return passes.conclude(result.to(values.type), slopes)
 
     def _least(self, node: Reduce) -> tuple[Buffer, Buffer]:
-        at = {axis: loop(axis, self._size(size)) for axis, size in zip(node.space, node.sizes, strict=True)}
+        at = {
+            axis: self._loop(axis, self._size(size))
+            for axis, size in zip(node.space, node.sizes, strict=True)
+        }
         values, passes = (self._within(part, at) for part in (node.body, node.weights))
         groups, count = [at[axis] for axis in node.axes], self._size(node.p)
         searched = [(at[axis], size_of_loop(at[axis])) for axis in node.reduced]

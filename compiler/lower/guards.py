@@ -8,9 +8,11 @@ become one. A condition on several axes that lists nothing, such as `x != y` alo
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from math import inf, prod
 
 from fol.syntax.core import Atom, Comparison, Formula, Individual, Or, Variable
 
+from ...runtime import thresholds
 from ...runtime.truth import primitives as prims
 from ..ir import build
 from ..ir import operations as ops
@@ -28,7 +30,7 @@ class Guards:
         self.terms, self.inputs, self.enabled = lowering, lowering.inputs, enabled
         self.conditions = Conditions(lowering)
 
-    def guard(self, scope: Scope, guard: Formula) -> Scope:
+    def guard(self, scope: Scope, guard: Formula, has_light_body: bool = False) -> Scope:
         conditions = list(conjuncts(guard))
         if not self.enabled:
             for condition in conditions:
@@ -42,7 +44,10 @@ class Guards:
             safe.remove(best)
             scope = self._restrict(scope, best)
         for condition in rest:
-            scope = self._restrict(scope, condition)
+            if has_light_body and condition is rest[-1] and self._is_cheap_mask(condition, scope):
+                scope = scope.masked(condition, self.conditions.lower(condition, scope))
+            else:
+                scope = self._restrict(scope, condition)
         return self.merge(scope, build.axes_of(scope.parents.values()))
 
     def merge(self, scope: Scope, axes: Axes) -> Scope:
@@ -91,6 +96,17 @@ class Guards:
         if scope.masks:
             scope = self.filter(replace(scope, masks=()), build.expanded(scope.own_mask, scope.own_axes))
         return [build.lazy([scope.indexes[count]], parameters=[count, *indexes.values()]), *trial.shared]
+
+    def _is_cheap_mask(self, condition: Formula, scope: Scope) -> bool:
+        """Whether it matches each instance's value with so few labels that trying all beats a join."""
+        if not (isinstance(condition, Comparison) and condition.operator == "="):
+            return False
+        sides = self.terms.pair(condition.left, condition.right, scope)
+        sizes = [[build.fixed_size(axis) or inf for axis in side.axes] for side in sides]
+        is_small = any(own and prod(own) <= thresholds.MASKED_LABELS for own in sizes)
+        return (
+            is_small and all(sizes) and set(scope.axes) == set(build.axes_of(sides)) and not scope.is_guarded
+        )
 
     def _restrict(self, scope: Scope, condition: Formula) -> Scope:
         if isinstance(condition, Atom) and self._has_tuples(condition):

@@ -11,7 +11,7 @@ from ...runtime.truth.activations import SIGMOID
 from ...runtime.truth.aggregators import Total
 from ...runtime.truth.logics import MAXIMUM
 from ...runtime.truth.logs import Side
-from ...runtime.truth.moves import FINITE, LARGEST_LOGIT
+from ...runtime.truth.moves import FINITE, FLOORED_POWER, LARGEST_LOGIT
 from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import ROWS, op, pointwise, take
@@ -30,11 +30,20 @@ CLAUSE_WEIGHTS = Parameter((ROWS,), "weights")
 
 
 def lower_enhancer(
-    slots: Sequence[int], names: Sequence[str], batches: Sequence[Batch], inputs: Inputs, _: Semantics
+    slots: Sequence[int],
+    names: Sequence[str],
+    is_moderate: bool,
+    batches: Sequence[Batch],
+    inputs: Inputs,
+    _: Semantics,
 ) -> list[Node]:
-    """`slots` says where each clause's weight is. The results are the tables with these names."""
+    """`slots` says where each clause's weight is. The results are the tables with these names.
+
+    For moderate logits `exp` is taken once for each entry of a table, and not for each instance.
+    """
     terms = Terms(inputs)
     atoms, guards = Atoms(terms, _signed, lambda _: -10 * LARGEST_LOGIT), Guards(terms, enabled=True)
+    powers = Atoms(terms, lambda *read: pointwise(prims.EXP, _signed(*read)), lambda _: 0.0)
     weights = pointwise(prims.LIKE, CLAUSE_WEIGHTS, LIKE)
     reads: list[Node] = []
     moves: list[Node] = []
@@ -46,11 +55,18 @@ def lower_enhancer(
                 counters = () if batch.counter is None else (batch.counter,)
                 places = terms.by_counters([slots[at] for at in batch.places], counters, scope)
                 literals = [_literal(operand, atoms, scope) for operand in operands]
-                weight = build.chained(prims.MULTIPLY, [take(weights, {ROWS: places}), scope.own_mask])
-                for literal, move in zip(literals, _moves(literals, weight), strict=True):
-                    others = tuple(axis for axis in scope.axes if axis not in literal.axes)
-                    reads.append(literal)
-                    moves.append(scope.reduce(move, others, Total(False)) if others else move)
+                weight = take(weights, {ROWS: places})
+                reads += literals
+                if is_moderate:
+                    moves += _moves_by_powers(
+                        [_literal(each, powers, scope) for each in operands], weight, scope
+                    )
+                else:
+                    shares = _moves(literals, build.chained(prims.MULTIPLY, [weight, scope.own_mask]))
+                    moves += [
+                        _summed(share, literal, scope)
+                        for share, literal in zip(shares, literals, strict=True)
+                    ]
     results = []
     for name in names:
         table = _signed(atoms.tables[name], inputs.subject(name), Side.TRUTH)
@@ -76,6 +92,21 @@ def _literal(literal: Formula, atoms: Atoms, scope: Scope) -> Node:
         case Not(Atom() as atom) | (Atom() as atom):
             return atoms.atom(atom, scope, Side.TRUTH if atom is literal else Side.FALSITY)
     raise NotImplementedError(literal)
+
+
+def _summed(move: Node, literal: Node, scope: Scope) -> Node:
+    """Over the instances that read the same entry for the literal."""
+    others = tuple(axis for axis in scope.axes if axis not in literal.axes)
+    return scope.reduce(move, others, Total(False)) if others else move
+
+
+def _moves_by_powers(powers: Sequence[Node], weight: Node, scope: Scope) -> list[Node]:
+    # The floor is met only where no literal is there.
+    total = pointwise(
+        FLOORED_POWER, build.chained(prims.ADD, sorted(powers, key=lambda power: len(power.axes)))
+    )
+    unit = pointwise(prims.DIVIDE, build.chained(prims.MULTIPLY, [weight, scope.own_mask]), total)
+    return [pointwise(prims.MULTIPLY, power, _summed(unit, power, scope)) for power in powers]
 
 
 def _moves(literals: Sequence[Node], weight: Node) -> list[Node]:

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import reduce
 
-from fol.syntax.core import Formula, Quantifier
+from fol.syntax.core import Apply, Atom, Formula, Quantifier, Similar, descendants
 
 from ...runtime.truth.aggregators import Aggregate
 from ..ir.nodes import Node
 from ..options import Semantics
 from ..rewrite.hoist_relations import Hoisted
-from ..rewrite.templates import Fold
+from ..rewrite.templates import Choice, Fold
 from .aggregation import Aggregation, Want
 from .guards import Guards
 from .scope import Scope
@@ -46,12 +46,29 @@ class Quantifiers:
             )
         scope = self._unguarded(node, outer)
         if node.guard is not None:
-            scope = self._guards.guard(scope, node.guard)
+            scope = self._guards.guard(scope, node.guard, not outer.draws and self._is_light(node.body))
         if outer.draws:
             scope = self._guards.sample(scope, outer.draws)
         if scope.parents and not self._aggregate(node).reducer.decomposable:  # it cannot run in two stages
             scope = self._guards.merge(scope, scope.own_axes)
         return scope
+
+    def _is_light(self, body: Formula) -> bool:
+        """Whether it only reads tables, so that an instance too many costs next to nothing."""
+        for part in descendants(body):
+            names = [option.symbol for option in part.values] if isinstance(part, Choice) else []
+            names += (
+                [part.symbol]
+                if isinstance(part, Atom)
+                else [part.function]
+                if isinstance(part, Apply)
+                else []
+            )
+            if isinstance(part, Quantifier | Fold | Similar) or any(
+                self._inputs.kind(name).form == "callable" for name in names
+            ):
+                return False
+        return True
 
     def _unguarded(self, node: Quantifier, scope: Scope) -> Scope:
         title = f"{node.kind} {', '.join(variable.name for variable in node.variables)}"

@@ -12,6 +12,7 @@ from ..data.markers import Tuples
 from ..data.subjects import Subject, describe
 from ..tensors.indexing import common_shape, ravel
 from ..tensors.keys import SPARSENESS, distinct, encode_both, first_rows, has_repeats
+from ..tensors.reading import extremes
 from .lists import passing
 
 
@@ -23,16 +24,14 @@ class Relation:
         self.shape = shape
         self.given = len(columns[0])
         self.columns = list(columns)
-        if shape is None and has_repeats(columns):
+        ends = [extremes(column) if self.given else (0, -1) for column in columns]
+        self.lowest, self.extents = min(int(low) for low, _ in ends), [int(high) + 1 for _, high in ends]
+        if shape is None and self.lowest >= 0 and has_repeats(columns, self.extents):
             rows, _ = distinct(columns)
             self.columns = [column.index_select(0, rows) for column in columns]
 
     def __len__(self) -> int:
         return len(self.columns[0])
-
-    @cached_property
-    def extents(self) -> list[int]:
-        return [int(column.max()) + 1 if len(self) else 0 for column in self.columns]
 
     @cached_property
     def _places(self) -> Tensor:
@@ -171,10 +170,9 @@ class RelationReader:
             raise subject.mismatch(
                 expected, describe(tensor), f"for a list of tuples, use {fix}" if transposed else None
             )
-        columns = tensor.long().unbind()
-        if tensor.numel() and tensor.min() < 0:
-            raise subject.mismatch("row numbers from 0 on", str(int(tensor.min())))
-        relation = Relation(columns)
+        relation = Relation(tensor.long().unbind())
+        if relation.lowest < 0:
+            raise subject.mismatch("row numbers from 0 on", str(relation.lowest))
         for (position, domain), size in zip(self.domains, sizes, strict=True):
             if relation.extents[position] > size:
                 expected = f"rows of `{domain}`, which has {size}, as argument {position + 1}"

@@ -16,25 +16,38 @@ def fuse(stages: Sequence[Stage]) -> list[Stage]:
     """Each stage comes after those that write what it reads, and still does."""
     fused: list[Stage] = []
     last_writer: dict[Buffer | None, int] = {}
+    last_reader: dict[Buffer | None, int] = {}
     users: dict[tuple[Hashable, Scalar], int] = {}
     for stage in stages:
-        is_slopes = stage.stores[0].how == "slopes"
-        if stage.stores[0].how == "least":  # a search is a stage of its own
-            last_writer |= {store.buffer: len(fused) for store in stage.stores}
-            fused.append(stage)
-            continue
-        parts = parts_of([store.value for store in stage.stores], is_slopes)
-        kind = (frozenset(stage.loops), is_slopes)
-        keys = [(kind, part) for part in parts if part.operation in COSTLY]
-        ready = max((last_writer.get(load.detail, -1) for load in stage.loads()), default=-1)
-        # Slopes are taken in reverse, and so must come after all that writes their buffer.
-        ready = max([ready, *(last_writer.get(store.buffer, -1) for store in stage.stores if is_slopes)])
-        places = [at for key in keys if (at := users.get(key, -1)) > ready]
-        at = next((at for at in places if len(fused[at].stores) < MOST_STORES), len(fused))
+        how, reads = stage.stores[0].how, {load.detail for load in stage.loads()}
+        kind, parts = (
+            (frozenset(stage.loops), how == "slopes"),
+            parts_of([store.value for store in stage.stores], how == "slopes"),
+        )
+        # A search is a stage of its own.
+        keys = [(kind, part) for part in parts if part.operation in COSTLY and how != "least"]
+        places = [
+            users[key] for key in keys if key in users and 0 < len(fused[users[key]].stores) < MOST_STORES
+        ]
+        at = len(fused)
+        if how != "slopes":
+            ready = max((last_writer.get(buffer, -1) for buffer in reads), default=-1)
+            at = next((place for place in places if place > ready), at)
+        else:
+            # Slopes are taken in reverse, and so must follow all that writes their buffer. So earlier ones
+            # come here, if nothing has read their results yet.
+            for place in places:
+                results = {store.buffer for store in fused[place].stores}
+                if results.isdisjoint(reads) and all(last_reader.get(each, -1) <= place for each in results):
+                    stage = stage._replace(stores=fused[place].stores + stage.stores)
+                    reads |= {load.detail for load in fused[place].loads()}
+                    fused[place] = stage._replace(stores=())
+                    break
         if at == len(fused):
             fused.append(stage)
         else:
             fused[at] = fused[at]._replace(stores=fused[at].stores + stage.stores)
         users |= dict.fromkeys(keys, at)
         last_writer |= {store.buffer: max(at, last_writer.get(store.buffer, -1)) for store in stage.stores}
-    return fused
+        last_reader |= {buffer: max(at, last_reader.get(buffer, -1)) for buffer in reads}
+    return [stage for stage in fused if stage.stores]

@@ -1,10 +1,13 @@
 """Tuples as small integers, so that comparing, counting and looking them up are plain indexing."""
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy
 import torch
 from torch import Tensor
+
+from .indexing import ravel
 
 # A table with an entry per possible code is cheaper than a sort while it is at most this much larger.
 SPARSENESS = 8
@@ -29,9 +32,13 @@ def sort(codes: Tensor, bound: int) -> tuple[Tensor, Tensor]:
     return both >> shift, both & ((1 << shift) - 1)
 
 
-def has_repeats(columns: Sequence[Tensor]) -> bool:
-    ordered = _sorted(_pack(columns)[0])
-    return bool((ordered[1:] == ordered[:-1]).any())
+def has_repeats(columns: Sequence[Tensor], bounds: Sequence[int] | None = None) -> bool:
+    """With `bounds`, each column is known to lie from 0 to below its own."""
+    codes, bound = (
+        (ravel(columns, bounds), prod(bounds)) if bounds and prod(bounds) < 1 << 62 else _pack(columns)
+    )
+    ordered = _sorted(codes.int() if bound < 1 << 31 else codes)
+    return bool(ordered.diff().count_nonzero() < len(ordered) - 1)
 
 
 def _sorted(values: Tensor) -> Tensor:

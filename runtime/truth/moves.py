@@ -1,11 +1,13 @@
 """The weights and logits of a knowledge enhancer."""
 
+from math import exp
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..tensors.bounds import at_most
+from ..tensors.reading import extremes, free_to_read
 from .primitives import Primitive
 from .scalars import greater, lesser
 
@@ -16,6 +18,18 @@ FINITE = Primitive(
     lambda logits: nn.functional.hardtanh(logits, -LARGEST_LOGIT, LARGEST_LOGIT),
     lambda logit: greater(lesser(logit, LARGEST_LOGIT), -LARGEST_LOGIT),
 )
+# Up to this size, the square of a logit's exponential fits into float32.
+MODERATE_LOGIT = 40.0
+_FLOOR = exp(-MODERATE_LOGIT - 1)
+FLOORED_POWER = Primitive(
+    "floored_power", lambda total: total.clamp(min=_FLOOR), lambda total: greater(total, _FLOOR)
+)
+
+
+def is_moderate(logits: Tensor) -> bool:
+    if not free_to_read(logits) or logits.layout != torch.strided:
+        return False
+    return not logits.numel() or all(abs(end) <= MODERATE_LOGIT for end in extremes(logits))
 
 
 def moved_table(table: Tensor, moves: Tensor) -> Tensor:

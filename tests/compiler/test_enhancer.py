@@ -135,3 +135,18 @@ def test_what_is_no_clause_is_refused_at_its_place(source, message):
 def test_wrong_tables(table, message):
     with pytest.raises(fol.BindingError, match=message):
         fol.Enhancer("forall x: P(x)")(P=table)
+
+
+@pytest.mark.parametrize("largest", [5, 40, 41, 300])
+def test_float32_on_both_sides_of_a_moderate_logit(largest):
+    source = "forall x, y, z: R(x, y) & R(y, z) -> R(x, z)\nforall x: R(x, x) -> P(x)"
+    generator = torch.Generator().manual_seed(largest)
+    tables = {"R": torch.randn(4, 4, generator=generator), "P": torch.randn(4, generator=generator)}
+    tables = {
+        name: (each * largest).clamp(-largest, largest).requires_grad_() for name, each in tables.items()
+    }
+    outcomes = []
+    for found in (fol.Enhancer(source)(tables), fol.testing.enhance(source, tables)):
+        moved = torch.cat([found["R"].flatten(), found["P"]]).float()
+        outcomes.append([moved, *torch.autograd.grad(moved @ torch.arange(20.0).sin(), [*tables.values()])])
+    torch.testing.assert_close(*outcomes, rtol=1e-5, atol=1e-5)

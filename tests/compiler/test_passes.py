@@ -416,3 +416,16 @@ def test_a_call_in_inference_mode_does_not_spoil_training():
         theory(bindings)
     theory(bindings).loss.backward()
     assert bindings["C"].grad.abs().sum() > 0
+
+
+@pytest.mark.parametrize(
+    ("labels", "is_table", "joins"), [(10, True, False), (10, False, True), (30, True, True)]
+)
+def test_an_equality_with_few_labels_is_a_mask_over_tables(labels, is_table, joins):
+    source = f"family D(S) = {labels}\nforall s: exists d, e in D where d + e = s.sum: D(s, d) & D(s, e)"
+    table = torch.rand(4, labels, dtype=torch.float64)
+    bound = {"S": {"sum": torch.tensor([0, 3, 9, 99]), "at": torch.arange(4)}}
+    bound["D"] = table if is_table else lambda s: table[s["at"]]
+    theory = fol.compile(source)
+    assert ("join" in theory.explain(bound)) == joins
+    fol.testing.assert_agrees(theory(bound), fol.testing.evaluate(source, bound), bound)

@@ -4,6 +4,7 @@ import re
 import warnings
 from contextlib import nullcontext
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 import fol
 from fol import testing
 from fol.compiler.options import PASSES
+from fol.runtime.truth import moves
 from fol.testing import assert_agrees, problems, rule_bases
 from tests.properties.harness import (
     IN_TORCH,
@@ -153,13 +155,16 @@ def test_queries(text, data):
 
 @pytest.mark.parametrize("large", [False, True])
 @examples(60)
-@given(problems(rule_bases(), st.just({}), forms=("logit table",)), st.sampled_from([0.5, 2.0]))
-def test_the_enhancer(large, problem, weight):
+@given(
+    problems(rule_bases(), st.just({}), forms=("logit table",)), st.sampled_from([0.5, 2.0]), st.booleans()
+)
+def test_the_enhancer(large, problem, weight, as_if_extreme):
     bindings = {name: getattr(value, "grounding", value) for name, value in problem.bindings.items()}
     expected = testing.enhance(problem.knowledge, bindings, weight)
     with warnings.catch_warnings(action="ignore", category=fol.SourceWarning):
         enhancer = fol.Enhancer(problem.knowledge, initial_weight=weight).double()
-    with as_if_large() if large else nullcontext():
+    moderate = patch.object(moves, "MODERATE_LOGIT", 0 if as_if_extreme else moves.MODERATE_LOGIT)
+    with as_if_large() if large else nullcontext(), moderate:
         actual = enhancer(bindings)
     # The weights started out in float32.
     torch.testing.assert_close(actual, expected, rtol=1e-6, atol=1e-6)
