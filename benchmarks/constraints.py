@@ -119,7 +119,7 @@ def _modes(clauses: Sequence[Clause], labels: int, rows: int) -> Contest:
     )
 
 
-def _tagging(decodes: bool, rows: int = 32, length: int = 128) -> Contest:
+def tagging(decodes: bool, rows: int = 32, length: int = 128) -> Contest:
     rules, z = fol.Constraint(crf.SOURCE, sets=crf.sets(6)), logits(rows, length, 13)
     real = torch.arange(length) < torch.randint(length // 2, length + 1, (rows, 1))
 
@@ -150,9 +150,9 @@ def races() -> Iterator[Race]:
         yield Race(
             "`mode`: ROAD-R, 2,048 rows", lambda: _modes(*read_road_r(), 2048), {PISHIELD: 10, RC2: 200}
         )
-    yield Race("`log_prob`: 13 BIO tags, 32 x 128 tokens", lambda: _tagging(False), {CRF: 3})
-    yield Race("`mode`: the same", lambda: _tagging(True), {CRF: 3})
-    yield Race("`log_prob`: 256 x 24 tokens", lambda: _tagging(False, 256, 24), {CRF: 3})
+    yield Race("`log_prob`: 13 BIO tags, 32 x 128 tokens", lambda: tagging(False), {CRF: 3})
+    yield Race("`mode`: the same", lambda: tagging(True), {CRF: 3})
+    yield Race("`log_prob`: 256 x 24 tokens", lambda: tagging(False, 256, 24), {CRF: 3})
 
 
 def speed_table() -> list[list[str]]:

@@ -36,10 +36,10 @@ class Task(NamedTuple):
 
 TASKS = {
     "cellcycle_FUN": Task(
-        [f"cellcycle_FUN.{part}" for part in ("train", "valid", "test")], 0.255, 40, 0.6, 0.3
+        [f"cellcycle_FUN.{part}" for part in ("train", "valid", "test")], 0.255, 90, 0.6, 0.6
     ),
-    "eisen_FUN": Task([f"eisen_FUN.{part}" for part in ("train", "valid", "test")], 0.306, 40, 0.6, 0.3),
-    "ImCLEF07A": Task(["ImCLEF07A_Train", "ImCLEF07A_Test"], 0.956, 30, 0.3, 0.2),
+    "eisen_FUN": Task([f"eisen_FUN.{part}" for part in ("train", "valid", "test")], 0.306, 80, 0.6, 0.6, 5),
+    "ImCLEF07A": Task(["ImCLEF07A_Train", "ImCLEF07A_Test"], 0.956, 40, 0.3, 0.4),
 }
 
 
@@ -94,7 +94,7 @@ def trained(task: Task, rows: Rows, loss: Loss) -> Callable[[Tensor], Tensor]:
         optimizer.step()
     networks, steps = [], task.epochs * count // 128
     for _ in range(task.networks):
-        network = fol.nn.MLP(features, classes, [task.width] * 2, dropout=task.dropout, logits=True)
+        network = fol.nn.MLP(features, classes, hidden=[task.width] * 2, dropout=task.dropout, logits=True)
         optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, task.rate, total_steps=steps)
         for batch in torch.cat([torch.randperm(count) for _ in range(task.epochs)]).split(128)[:steps]:

@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 
-from benchmarks import grid, peers, report
+from benchmarks import constraints, grid, peers, report
 from benchmarks.bodies import LOGICS, LOSSES
 from benchmarks.catalogue import WORKLOADS, contest_of
 from benchmarks.figures import at_least, at_most
@@ -36,6 +36,11 @@ def test_the_grid_is_balanced_and_its_cells_agree():
     assert {cell.aggregator for cell in drawn.sample} == set(LOSSES)
     for cell in drawn.cells:
         assert 0 < check_agreement(drawn.contest(cell)) < 1, cell
+
+
+def test_the_crf_agrees_with_the_constraint():
+    for decodes in (False, True):
+        assert check_agreement(constraints.tagging(decodes, rows=5, length=11)) > 0
 
 
 def test_the_seed_decides_the_grid():
@@ -77,7 +82,9 @@ def test_another_process_builds_the_same_workload():
         assert remote.timer(2) > 0
 
 
-@pytest.mark.parametrize("section", ["speed", "ratios", "grid", "cold", "scale", "tools"])
+@pytest.mark.parametrize(
+    "section", ["speed", "ratios", "grid", "cold", "scale", "tools", "constraints", "hierarchies"]
+)
 def test_the_page_has_a_place_for_each_table(section, tmp_path, monkeypatch):
     monkeypatch.setattr(report, "PAGE", tmp_path / "page.md")
     shutil.copy(HERE.parent / "docs" / "performance.md", report.PAGE)

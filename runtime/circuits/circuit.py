@@ -5,18 +5,26 @@ from enum import IntEnum
 from functools import cached_property
 from itertools import accumulate, pairwise
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy
 from numpy.typing import NDArray
 
+from ..truth.scalars import Scalar
+
 ZERO, ONE = 0, 1
 UNKNOWN = -100  # as a label
+# The exponent of 0. A product of three such still fits into a float.
+LOWEST_EXPONENT = -1e300
+# A logit further than this from its rivals would drown all others in a sum. Masks of `finfo.min` are.
+LARGEST_GAP = 1e12
+
+Index = TypeVar("Index", int, Scalar)
 
 
-def leaf(column: int, holds: bool = True) -> int:
+def leaf(column: Index, holds: bool = True) -> Index:
     """The slot for an atom's or a gate's being true, or false. Gates are the columns after the atoms."""
-    return 2 * column + 3 - holds
+    return column * 2 + (3 - holds)
 
 
 class Form(IntEnum):

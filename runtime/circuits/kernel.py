@@ -14,7 +14,7 @@ from ..loops.assembly import Register, literal
 from ..loops.stages import Stop
 from ..loops.writing import Writer, held
 from ..truth.scalars import Operand, Scalar, Type, greater, lesser, where
-from .circuit import ONE, UNKNOWN, ZERO, Form
+from .circuit import ONE, UNKNOWN, ZERO, Form, leaf
 from .numbers import NOUGHT, UNIT, Best, Dual, Number, Plain, Wide
 
 # Below this logarithm of the total, what has underflowed in plain numbers could show in a marginal.
@@ -162,7 +162,7 @@ class _Kernel(Writer):
                     self._numbers.of(NOUGHT if holds else UNIT),
                 )
                 value = tuple(where(is_open, a, b) for a, b in zip(*sides, strict=True))
-                self._put("values", _leaf(atoms + gate, holds), value)
+                self._put("values", leaf(atoms + gate, holds), value)
         self._read("inputs", atoms, self._type)
         if self._job is Job.COVARIANCE:
             self._read("given", atoms, self._type, "extras")
@@ -174,8 +174,8 @@ class _Kernel(Writer):
             true, false = (
                 (base.of(given), base.of(1 - given)) if form is Form.TRUTHS else self._sigmoid(given)
             )
-            self._put("values", _leaf(variable.column), self._tilted(true, variable.column))
-            self._put("values", _leaf(variable.column, False), self._constant(false))
+            self._put("values", leaf(variable.column), self._tilted(true, variable.column))
+            self._put("values", leaf(variable.column, False), self._constant(false))
 
     def _sigmoid(self, logit: Scalar) -> tuple[Number, Number]:
         base = self._base
@@ -195,13 +195,13 @@ class _Kernel(Writer):
         with self._members(variable) as column:
             gap = self._float("columns", column) - self._float(peak)
             power = (gap,) if isinstance(base, Best) else self.fixed(base.exp(gap))
-            self._put("values", _leaf(column), self._tilted(power, column))
+            self._put("values", leaf(column), self._tilted(power, column))
             self._put(total, 0, (self._float(total) + base.as_float(power),))
         if not isinstance(base, Best):
             share = self.fixed(self._numbers.of(1 / self._float(total)))
             with self._members(variable) as column:
                 self._put(
-                    "values", _leaf(column), self._numbers.times(self._get("values", _leaf(column)), share)
+                    "values", leaf(column), self._numbers.times(self._get("values", leaf(column)), share)
                 )
 
     def _observe(self, source: str, copy: str, masked: str) -> None:
@@ -209,9 +209,9 @@ class _Kernel(Writer):
         for form, variable in self._variables():
             label = self._float("extras", variable.number)
             with self._members(variable) as column:
-                sides = [(_leaf(column), UNIT), (_leaf(column, False), NOUGHT)]
+                sides = [(leaf(column), UNIT), (leaf(column, False), NOUGHT)]
                 for slot, value in (
-                    [(_leaf(column), column - variable.column)] if form is Form.SOFTMAX else sides
+                    [(leaf(column), column - variable.column)] if form is Form.SOFTMAX else sides
                 ):
                     self._put(copy, slot, self._get(source, slot))
                     pairs = zip(self._get(masked, slot), self._numbers.of(NOUGHT), strict=True)
@@ -281,7 +281,7 @@ class _Kernel(Writer):
 
         for form, variable in self._variables():
             with self._members(variable) as column:
-                true, false = _leaf(column), _leaf(column, False)
+                true, false = leaf(column), leaf(column, False)
                 if self._job is Job.MARGINALS:
                     value = lesser(marginal(true), 1)
                 elif form is Form.SIGMOID:
@@ -331,11 +331,7 @@ class _Kernel(Writer):
             choice = self._local((NOUGHT,))
             with self._members(variable) as column:
                 label = (column - variable.column).to("f64") if form is Form.SOFTMAX else UNIT
-                picked = self._float("adjoints", _leaf(column)) * label
+                picked = self._float("adjoints", leaf(column)) * label
                 self._put(choice, 0, (self._float(choice) + picked,))
             self._put("columns", variable.number, (self._float(choice),))
         self._write("outputs", self._size["variables"], "int")
-
-
-def _leaf(column: Scalar, holds: bool = True) -> Scalar:
-    return column * 2 + (3 - holds)

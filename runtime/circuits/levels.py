@@ -8,11 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
-from .circuit import UNKNOWN, Circuit, Form, Layout, leaf
+from .circuit import LARGEST_GAP, LOWEST_EXPONENT, UNKNOWN, Circuit, Form, Layout, leaf
 from .rows import by_variable, values_of
-
-# The logarithm of the scale of what is 0 whatever the inputs.
-_LOWEST = -1e300
 
 
 class _Level(NamedTuple):
@@ -70,14 +67,14 @@ class Levels:
         factors, scales = _leaves(layout, inputs, gates)
         if labels is not None:
             agrees = _on_leaves(_agreeing(layout, labels), len(factors), True)
-            factors, scales = factors * agrees, scales.masked_fill(~agrees, _LOWEST)
+            factors, scales = factors * agrees, scales.masked_fill(~agrees, LOWEST_EXPONENT)
         if tilts is not None:
             factors = factors * (1 + _on_leaves(torch.stack([tilts, tilts * 0], -1), len(factors), 0))
         known, pieces = scales.new_empty(self.slots, len(inputs)), [list[Tensor]() for _ in self.levels]
         for level, own in zip(self.levels, pieces, strict=True):
             if own:
                 a, b = torch.cat(own).index_select(0, level.order).chunk(2)
-                terms, sizes = a * b, known[level.operands].sum(0).clamp_(min=_LOWEST)
+                terms, sizes = a * b, known[level.operands].sum(0).clamp_(min=LOWEST_EXPONENT)
                 scales = _largest(level, sizes.masked_fill(terms == 0, -inf))
                 scales = torch.where(scales > -inf, scales, _largest(level, sizes))
                 terms = terms * (sizes - scales[level.owners]).clamp_(max=largest).exp_()
@@ -152,7 +149,7 @@ def _leaves(layout: Layout, inputs: Tensor, gates: Tensor) -> tuple[Tensor, Tens
     """Factors and scales, each [slots, rows]."""
     inputs = inputs.double()
     constants = inputs.new_tensor([0, 1]).expand(len(inputs), 2)
-    factors, scales = [constants], [(1 - constants) * _LOWEST]
+    factors, scales = [constants], [(1 - constants) * LOWEST_EXPONENT]
     for each, part in by_variable(layout, inputs):
         if each.form is Form.TRUTHS:
             factors.append(torch.stack([part, 1 - part], -1).flatten(1))
@@ -163,7 +160,8 @@ def _leaves(layout: Layout, inputs: Tensor, gates: Tensor) -> tuple[Tensor, Tens
         else:
             sides = [logsigmoid(part), logsigmoid(-part)]
         logs = torch.stack(sides, -1).flatten(1)
-        scales.append(logs.detach().clamp(min=_LOWEST))
-        factors.append((logs - scales[-1]).exp())
+        is_possible, plain = logs > -inf, logs.detach()
+        factors.append((logs - torch.where(is_possible, plain, 0)).exp())
+        scales.append(torch.where(is_possible, plain.clamp(min=-LARGEST_GAP), LOWEST_EXPONENT))
     crisp = torch.stack([gates, ~gates], -1).flatten(1).double()
-    return torch.cat([*factors, crisp], 1).t(), torch.cat([*scales, (1 - crisp) * _LOWEST], 1).t()
+    return torch.cat([*factors, crisp], 1).t(), torch.cat([*scales, (1 - crisp) * LOWEST_EXPONENT], 1).t()

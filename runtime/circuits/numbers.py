@@ -5,11 +5,10 @@ from math import inf, log
 
 from ..loops.elementary import FORMATS
 from ..truth.scalars import Operand, Scalar, greater, lesser, number, where
+from .circuit import LARGEST_GAP, LOWEST_EXPONENT
 
 Number = tuple[Scalar, ...]
 NOUGHT, UNIT = number(0, "f64"), number(1, "f64")
-# The exponent of 0. A product of three such still fits into a float.
-_LOWEST = -1e300
 
 
 def logarithm(value: Scalar) -> Scalar:
@@ -80,8 +79,9 @@ class Wide(Plain):
         return self.tidy((value, NOUGHT))
 
     def exp(self, value: Scalar) -> Number:
-        steps = Scalar("floor", "f64", greater(value, _LOWEST) * (1 / log(2)))
-        rest = lesser(greater(value - steps * log(2), -1), 1)
+        bounded = greater(value, -LARGEST_GAP)
+        steps = Scalar("floor", "f64", bounded * (1 / log(2)))
+        rest = bounded - steps * log(2)
         return self.tidy((where(value > -inf, rest.apply("exp"), 0), steps))
 
     def times(self, a: Number, b: Number) -> Number:
@@ -96,7 +96,9 @@ class Wide(Plain):
 
     def tidy(self, a: Number) -> Number:
         steps = Scalar("exponent", "f64", Scalar("fabs", "f64", a[0]))
-        return a[0] * _two_to(-steps), where(a[0].equals(0), _LOWEST, greater(a[1] + steps, _LOWEST))
+        return a[0] * _two_to(-steps), where(
+            a[0].equals(0), LOWEST_EXPONENT, greater(a[1] + steps, LOWEST_EXPONENT)
+        )
 
     def as_float(self, a: Number) -> Scalar:
         return a[0] * _two_to(lesser(a[1], 1000))

@@ -6,10 +6,7 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from .circuit import Form, Layout, Segment
-
-# A score beyond this would drown the others in a sum, and is as good as infinite.
-LARGEST_SCORE = 1e12
+from .circuit import LARGEST_GAP, Form, Layout, Segment
 
 
 def side_by_side(tables: Sequence[Tensor], layout: Layout, rows: int, device: torch.device) -> Tensor:
@@ -59,7 +56,7 @@ def finite_scores(layout: Layout, inputs: Tensor) -> tuple[Layout, Tensor]:
         for each, part in by_variable(layout, inputs.detach().double())
     ]
     scores = joined(inputs, parts)
-    is_certain = scores.abs() > LARGEST_SCORE
+    is_certain = scores.abs() > LARGEST_GAP
     cost = 1 + scores.masked_fill(is_certain, 0).abs().sum(1, keepdim=True)
     logits = Layout([each._replace(form=max(each.form, Form.SIGMOID)) for each in layout.segments])
     return logits, torch.where(is_certain, scores.sign() * cost, scores)

@@ -121,6 +121,14 @@ def test_infinite_logits_rule_values_out(either_way):
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_rules_can_overrule_a_finite_mask(either_way, dtype):
+    z = torch.tensor([[0, torch.finfo(dtype).min, torch.finfo(dtype).min]], dtype=dtype, requires_grad=True)
+    worlds = fol.Constraint("family C(S) = 3\nforall s: ~C(s, 0)")(C=softmax(z))
+    assert worlds.marginals["C"][0].tolist() == pytest.approx([0, 0.5, 0.5], abs=1e-3)
+    assert torch.autograd.grad(worlds.log_holds, z)[0][0].tolist() == pytest.approx([-1, 0.5, 0.5], abs=1e-3)
+
+
 def test_higher_derivatives():
     z = torch.randn(2, 3, 3, dtype=torch.float64, requires_grad=True)
     labels, rules = torch.tensor([[1, -100, 2], [0, 0, -100]]), fol.Constraint(BIO)
