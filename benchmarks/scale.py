@@ -38,11 +38,24 @@ def _many_lukasiewicz_rules(count: int) -> Job:
     return _many_rules(count, "lukasiewicz")
 
 
+def _addition(digits: int, rows: int = 64) -> Job:
+    places = [f"{number}{at}" for number in "ab" for at in range(digits)]
+    total = " + ".join(f"{10 ** int(name[1:])} * {name}" for name in places)
+    reads = " & ".join(f"Digit(s, {at}, {name})" for at, name in enumerate(places))
+    axiom = f"forall s: exists[sum] {', '.join(places)} where {total} = s.total: {reads}"
+    theory = fol.compile(f"family Digit(S, _) = 10\n{axiom}", space="log", forall="gmean")
+    return theory, {
+        "Digit": fol.logits(logits(rows, 2 * digits, 10), softmax=True),
+        "S": {"total": torch.randint(10**digits, (2, rows)).sum(0)},
+    }
+
+
 JOBS: list[tuple[str, Callable[[int], Job], tuple[int, int]]] = [
     ("Łukasiewicz transitivity, n = {:,}", _cube, (464, 1000)),
     ("two hops, {:,} nodes, 3 edges each", _two_hops, (50_000, 500_000)),
     ("{:,} product rules, 1,000 rows", _many_rules, (10_000, 100_000)),
     ("{:,} Łukasiewicz rules, 1,000 rows", _many_lukasiewicz_rules, (10_000, 100_000)),
+    ("sums of two numbers of {} digits, 64 rows, log space", _addition, (2, 18)),
 ]
 
 

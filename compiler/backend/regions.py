@@ -151,6 +151,8 @@ class Region:
         rounded = {node: each._replace(sizes=tuple(map(_rounded, each.sizes))) for node, each in work.items()}
         key: tuple[Any, ...] = (sorts, *[(each.sizes, _regime(each.p)) for each in rounded.values()])
         if key not in self._exceptions:
+            if len(self._exceptions) >= MOST_ROUTES:
+                self._exceptions.clear()
             limits = self.semantics.limits
             known = None if sorts is None else dict(zip(self.parameters, sorts, strict=True))
             left = self._always_left | left_to_torch(rounded, limits, known)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...runtime.data import calls, checks, values
 from ...runtime.execute import ranks, reductions
-from ...runtime.joins import lists, relations, sampling
+from ...runtime.joins import equations, lists, relations, sampling
 from ...runtime.tensors import indexing
 from ...runtime.tensors.memo import Memo, Unchanged
 from ...runtime.truth import edges, moves
@@ -43,6 +43,7 @@ FIELD = _of(values.field)
 DETACH_TERM = _of(values.detach)
 ON_ROWS = _of(values.on_rows)
 INTEGERS = _of(values.integers, terms=1)
+WHOLE_NUMBERS = _of(values.whole_numbers, terms=1)
 WITHIN = _of(values.within)
 ARITHMETIC = _of(values.arithmetic, terms=2)
 COMPONENT = _of(values.component, terms=2)
@@ -64,6 +65,7 @@ MATCHING = _of(lists.matching, Trait.DYNAMIC)
 UNCHANGED = Primitive("unchanged", Unchanged.read, traits=Trait.STABLE | Trait.DYNAMIC)
 UNRAVEL = _of(indexing.unravel)
 CROSSING = _of(lists.crossing)
+SOLVE = _of(equations.solve, Trait.DYNAMIC)
 SAMPLING = _of(sampling.sampling, Trait.RANDOM | Trait.DYNAMIC)
 HAS_ROWS = _of(checks.has_rows)
 DEMAND = _of(calls.demand, Trait.DYNAMIC)

@@ -92,7 +92,7 @@ class Guards:
         scope = replace(scope, trial=trial).with_indexes({old: build.iota(old) for old in scope.axes})
         scope, axis = scope.with_axis(count, listed=True)
         indexes = {old: Parameter((axis,), at) for at, old in enumerate(axes)}
-        scope = self._follow(scope.with_indexes({count: build.iota(axis)}), indexes)
+        scope = self.follow(scope.with_indexes({count: build.iota(axis)}), indexes)
         if scope.masks:
             scope = self.filter(replace(scope, masks=()), build.expanded(scope.own_mask, scope.own_axes))
         return [build.lazy([scope.indexes[count]], parameters=[count, *indexes.values()]), *trial.shared]
@@ -156,7 +156,7 @@ class Guards:
 
     def _equate(self, scope: Scope, keys: Sequence[Node], columns: Sequence[Node]) -> Scope:
         if len(keys) == 1 and isinstance(keys[0], Iota) and keys[0].axes != columns[0].axes:
-            return self._follow(scope, {keys[0].axes[0]: columns[0]})
+            return self.follow(scope, {keys[0].axes[0]: columns[0]})
         if keys[0].axes and set(keys[0].axes).isdisjoint(columns[0].axes):
             return self._match(scope, keys, columns)
         equal = [pointwise(prims.EQUAL, key, column) for key, column in zip(keys, columns, strict=True)]
@@ -177,9 +177,9 @@ class Guards:
 
     def _list(self, scope: Scope, axes: Axes, pointers: Node) -> Scope:
         scope, axis = scope.with_axis(op(ops.LENGTH, item(pointers, 0)), listed=True)
-        return self._follow(scope, {old: item(pointers, at, (axis,)) for at, old in enumerate(axes)})
+        return self.follow(scope, {old: item(pointers, at, (axis,)) for at, old in enumerate(axes)})
 
-    def _follow(self, scope: Scope, pointers: Indexes) -> Scope:
+    def follow(self, scope: Scope, pointers: Indexes) -> Scope:
         masks, scope = scope.masks, scope.without_axes(pointers)
         for mask in masks:
             scope = self._mask_or_filter(

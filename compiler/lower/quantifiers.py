@@ -11,6 +11,7 @@ from ..options import Semantics
 from ..rewrite.hoist_relations import Hoisted
 from ..rewrite.templates import Choice, Fold
 from .aggregation import Aggregation, Want
+from .equations import Factored, factored, lower_factored
 from .guards import Guards
 from .scope import Scope
 from .terms import Terms
@@ -24,6 +25,8 @@ class Quantifiers:
     def lower(
         self, node: Quantifier | Fold, scope: Scope, want: Want, body: Callable[[Formula, Scope, Want], Node]
     ) -> Node:
+        if isinstance(node, Quantifier) and (parts := self._factored(node, scope)):
+            return lower_factored(node, parts, scope, want, self._guards, body)
         aggregate, inner = self._aggregate(node), self.enter(node, scope)
         aggregation = Aggregation(
             inner,
@@ -52,6 +55,17 @@ class Quantifiers:
         if scope.parents and not self._aggregate(node).reducer.decomposable:  # it cannot run in two stages
             scope = self._guards.merge(scope, scope.own_axes)
         return scope
+
+    def _factored(self, node: Quantifier, scope: Scope) -> Factored | None:
+        if (
+            node.guard is None
+            or "contract" not in self._semantics.passes
+            or scope.draws
+            or self._is_sharded(node, scope)
+        ):
+            return None
+        are_numbers = all(map(self._terms.is_integer, node.variables))
+        return factored(node, self._aggregate(node), self._semantics) if are_numbers else None
 
     def _is_light(self, body: Formula) -> bool:
         """Whether it only reads tables, so that an instance too many costs next to nothing."""

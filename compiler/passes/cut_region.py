@@ -51,7 +51,8 @@ def cut_region(roots: Sequence[Node], region_of: Callable[[Cut], Any]) -> list[N
         is_source = primitive in (*_ENTRIES, ops.NEGATIVE_DISTANCE) or isinstance(node, Reduce)
         if is_source or not carries.isdisjoint(node.inputs):
             carries.add(node)
-        if primitive in _AFTERWARDS or _is_whole(node) or not afterwards.isdisjoint(node.inputs):
+        needs_tensors = primitive in _AFTERWARDS and node in carries
+        if needs_tensors or _is_whole(node) or not afterwards.isdisjoint(node.inputs):
             afterwards.add(node)
         is_pointwise = isinstance(node, Map | Take | View | Ravel)
         has_form = primitive is None or primitive.scalar_form is not None

@@ -21,6 +21,8 @@ from fol.syntax.core import (
 )
 from fol.syntax.knowledge import Symbol
 
+from .linear_equations import linear_equation
+
 
 @dataclass(frozen=True, eq=False)
 class Counter:
@@ -142,6 +144,8 @@ class _Outline:
                 shape.append((variable.domain, variable.among, variable.columns))
             shape.append((node.kind, node.aggregator, node.guard is None))
             if node.guard is not None:
+                # Solving needs the coefficients as plain numbers.
+                shape.append((equation := linear_equation(node)) and equation.coefficients)
                 self.guard_holes += self._narrowing([node.guard])
             self._read(node.body)
         elif kind is Fold:

@@ -176,6 +176,17 @@ def integers(value: Value, span: Span, rank: int) -> Tensor:
     return index if index.dtype == torch.long else index.long()
 
 
+def whole_numbers(value: Value, span: Span, rank: int) -> Tensor:
+    """The integer that equals each value, in all its components; where there is none, the largest."""
+    if not isinstance(value, Tensor):
+        raise BindingError(f"cannot compare a number with {describe(value)}: their parts differ", span)
+    if value.ndim == rank and not value.is_floating_point():
+        return value.long()
+    parts = value.detach().reshape(*value.shape[:rank], prod(value.shape[rank:]))
+    whole = parts[..., 0].long()
+    return whole.masked_fill((parts != whole[..., None]).any(-1), torch.iinfo(torch.long).max)
+
+
 def within(index: Tensor, bound: int | None, needed: Tensor | None, subject: Subject, span: Span) -> Tensor:
     """The index, checked against the bound, and 0 for the instances that a guard excludes."""
     if bound is None:

@@ -30,6 +30,7 @@ DTYPES: dict[Type, torch.dtype] = {
 }
 # The system takes back larger blocks at once, and the next call would fault their pages in again.
 LARGEST_KEPT_ARENA = 1 << 26
+MOST_SCHEDULES = 256
 PLAIN_TENSORS = (Tensor, nn.Parameter)
 _REQUIRES_GRAD, _FORM = operator.attrgetter("requires_grad"), operator.attrgetter("shape", "dtype", "is_cpu")
 
@@ -69,6 +70,8 @@ class Routine:
             return None
         key = (threads, *[1 << (size - 1).bit_length() for size in given])
         if key not in self._schedules:
+            if len(self._schedules) >= MOST_SCHEDULES:
+                self._schedules.clear()
             self._schedules[key] = _Schedule(
                 self, key[1:], Resources(self.machine, threads, self.spare_bytes)
             )

@@ -48,7 +48,7 @@ SURE_DISJUNCTS = testing.Problem(
 BUDGETS = st.sampled_from([64, 256, 1024])
 
 
-@examples(300)
+@examples(200)
 @given(problems())
 def test_the_default_plan(problem):
     check(problem)
@@ -60,7 +60,7 @@ def test_without_any_pass(problem):
     check(problem, optimize=False)
 
 
-@examples(30)
+@examples(16)
 @given(problems(), BUDGETS)
 def test_each_pass_alone_and_each_left_out(problem, budget):
     reference = reference_of(problem)

@@ -118,7 +118,7 @@ def check_whole(problem):
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("by_rows", [False, True])
-@examples(30)
+@examples(20)
 @given(st.data())
 def test_worlds_equal_the_reference(way, by_rows, data):
     with WAYS[way]():

@@ -80,7 +80,7 @@ def test_the_search_catches_a_pass_that_a_false_law_lets_in(options, limits):
     ("place", "fault"),
     [
         ("gradients._RULES", lambda rules: rules | {"mul": lambda g, y, a, b: (g * a, g * b)}),
-        ("generating._FLOAT", lambda table: table | {"lt": "fcmp ogt"}),
+        ("instructions.FLOAT", lambda table: table | {"lt": "fcmp ogt"}),
         ("generating._ACROSS_LANES", lambda table: table | {"max": "fmin", "min": "fmax"}),
         ("elementary._LOG_2_LOW", lambda _: 0.0),
     ],
