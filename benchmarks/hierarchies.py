@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy
 import torch
 from sklearn.metrics import average_precision_score
-from sklearn.preprocessing import QuantileTransformer
+from sklearn.preprocessing import QuantileTransformer, StandardScaler
 from torch import Tensor, nn
 
 import fol
@@ -32,6 +32,7 @@ class Task(NamedTuple):
     networks: int = 3
     width: int = 512
     rate: float = 2e-3
+    by_rank: bool = True  # features are scaled to normal quantiles, and not just standardised
 
 
 TASKS = {
@@ -73,7 +74,12 @@ def splits(task: Task, validates: bool) -> tuple[list[str], Rows, Rows]:
             Rows(*(each[own] for each in parts[0])) for own in order.tensor_split([len(order) * 9 // 10])
         ]
     train = Rows(*map(torch.cat, zip(*parts[:-1], strict=True)))
-    scaler = QuantileTransformer(n_quantiles=200, output_distribution="normal").fit(train.features.numpy())
+    scaler = (
+        QuantileTransformer(n_quantiles=200, output_distribution="normal")
+        if task.by_rank
+        else StandardScaler()
+    )
+    scaler.fit(train.features.numpy())
 
     def scaled(rows: Rows) -> Rows:
         values = numpy.nan_to_num(scaler.transform(rows.features.numpy())).clip(-3, 3)

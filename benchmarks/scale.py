@@ -77,7 +77,7 @@ def scale_table() -> list[list[str]]:
     for title, build, sizes in JOBS:
         for size in sizes:
             first, later, megabytes = in_fresh_process(_run, build, size)
-            rows.append([title.format(size), f"{first:.3f}", f"{later:.3f}", f"{megabytes:,.0f}"])
+            rows.append([title.format(size), f"{first:.3f}", f"{later:.4f}", f"{megabytes:,.0f}"])
     return rows
 
 

@@ -134,7 +134,7 @@ class _Nest:
         }
         self._ranges: dict[Scalar, tuple[Register, Register]] = {}
         for each, (part, parts) in zip(self._stage.loops, shares, strict=True):
-            size, unit = self._values[size_of_loop(each)], self._lanes if each in self._stage[2:] else 1
+            size, unit = self._values[size_of_loop(each)], self._lanes if each in self._stage.in_lanes else 1
             units = out.binary("udiv", out.binary("add", size, unit - 1), unit)
             ends = [
                 out.binary("udiv", out.binary("mul", units, at), parts)
@@ -149,7 +149,7 @@ class _Nest:
         """All that happens inside that many loops."""
         out, loops = self._out, self._stage.loops
         if self._stage.across is not None:
-            return self._transpose([each for each in loops if each not in self._stage[2:]])
+            return self._transpose([each for each in loops if each not in self._stage.in_lanes])
         for part in self._by_depth[depth]:
             self._compute(part)
         finished = [at for at, store in enumerate(self._stores) if self._depth_of(store) == depth]

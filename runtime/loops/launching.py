@@ -190,7 +190,9 @@ class Launch:
             hows = {store.buffer: store.how for store in stage.stores}
             copied = {each: hows[each] for each, found in places.items() if len(found) > 1 or None in found}
             elements = sum(prod(map(arrangement.size, each.sizes)) for each in copied)
-            steps = arrangement.size(split) // (4 * arrangement.lanes(stage) if split in stage[2:] else 1)
+            steps = arrangement.size(split) // (
+                4 * arrangement.lanes(stage) if split in stage.in_lanes else 1
+            )
             room = 1 + int(
                 min(cycles / CYCLES_PER_COPIED, self._resources.spare_bytes / 8) // max(elements, 1)
             )

@@ -51,6 +51,11 @@ class Stage(NamedTuple):
     vector: Scalar | None = None  # the loop whose steps are the lanes of a vector
     across: Scalar | None = None  # for a transposing copy, the loop along which the source is contiguous
 
+    @property
+    def in_lanes(self) -> tuple[Scalar | None, Scalar | None]:
+        """The loops that advance by whole vectors."""
+        return self.vector, self.across
+
     def loads(self, with_slopes: bool = False) -> list[Scalar]:
         roots = [part for store in self.stores for part in (*store.target.operands, store.value)]
         with_slopes = with_slopes or self.stores[0].how == "slopes"
