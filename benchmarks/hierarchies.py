@@ -40,7 +40,7 @@ TASKS = {
         [f"cellcycle_FUN.{part}" for part in ("train", "valid", "test")], 0.255, 90, 0.6, 0.6
     ),
     "eisen_FUN": Task([f"eisen_FUN.{part}" for part in ("train", "valid", "test")], 0.306, 80, 0.6, 0.6, 5),
-    "ImCLEF07A": Task(["ImCLEF07A_Train", "ImCLEF07A_Test"], 0.956, 40, 0.3, 0.4),
+    "ImCLEF07A": Task(["ImCLEF07A_Train", "ImCLEF07A_Test"], 0.956, 40, 0.3, 0.4, rate=4e-3, by_rank=False),
 }
 
 
