@@ -18,8 +18,8 @@ FINITE = Primitive(
     lambda logits: nn.functional.hardtanh(logits, -LARGEST_LOGIT, LARGEST_LOGIT),
     lambda logit: greater(lesser(logit, LARGEST_LOGIT), -LARGEST_LOGIT),
 )
-# Up to this size, the square of a logit's exponential fits into float32.
-MODERATE_LOGIT = 40.0
+# Up to this size, the cube of a logit's exponential, as in second derivatives, fits well into float32.
+MODERATE_LOGIT = 20.0
 _FLOOR = exp(-MODERATE_LOGIT - 1)
 FLOORED_POWER = Primitive(
     "floored_power", lambda total: total.clamp(min=_FLOOR), lambda total: greater(total, _FLOOR)

@@ -137,7 +137,7 @@ def test_wrong_tables(table, message):
         fol.Enhancer("forall x: P(x)")(P=table)
 
 
-@pytest.mark.parametrize("largest", [5, 40, 41, 300])
+@pytest.mark.parametrize("largest", [5, 20, 21, 40, 300])
 def test_float32_on_both_sides_of_a_moderate_logit(largest):
     source = "forall x, y, z: R(x, y) & R(y, z) -> R(x, z)\nforall x: R(x, x) -> P(x)"
     generator = torch.Generator().manual_seed(largest)
@@ -150,3 +150,17 @@ def test_float32_on_both_sides_of_a_moderate_logit(largest):
         moved = torch.cat([found["R"].flatten(), found["P"]]).float()
         outcomes.append([moved, *torch.autograd.grad(moved @ torch.arange(20.0).sin(), [*tables.values()])])
     torch.testing.assert_close(*outcomes, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("largest", [20, 40])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_second_derivatives_of_a_scaled_loss_in_float32(largest, sign):
+    source = "forall x, y: P(x) | P(y) | R(x, y)"
+    torch.manual_seed(0)
+    tables = {"P": torch.rand(4), "R": torch.rand(4, 4)}
+    tables = {name: (sign * (largest - each)).requires_grad_() for name, each in tables.items()}
+    outcomes = []
+    for found in (fol.Enhancer(source)(tables), fol.testing.enhance(source, tables)):
+        (slopes,) = torch.autograd.grad(2**16 * found["P"].sum(), tables["P"], create_graph=True)
+        outcomes.append([slopes / 2**16, *torch.autograd.grad(slopes[0] / 2**16, tables["P"])])
+    torch.testing.assert_close(*outcomes, rtol=1e-4, atol=1e-5)
