@@ -16,15 +16,17 @@ from fol.syntax.core import And, Formula, Or, Quantifier, Variable
 
 from ...runtime.joins.equations import Layer
 from ...runtime.truth import primitives as prims
-from ...runtime.truth.aggregators import Aggregate, Extreme, Mean, Sum
+from ...runtime.truth.aggregators import Aggregate, Extreme, Mean, Opposite, Reducer, Sum
+from ...runtime.truth.logics import PROBABILISTIC_SUM
 from ...runtime.truth.logs import Side
+from ...runtime.truth.primitives import Primitive
 from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import ROWS, item, op, pack, pointwise, take
 from ..ir.nodes import NOTHING, Axis, Node
 from ..options import Semantics
 from ..rewrite.linear_equations import Equation, linear_equation, variables_in
-from .aggregation import Aggregation, Want, opposite
+from .aggregation import Aggregation, Want
 from .guards import Guards
 from .scope import LIKE, Scope
 
@@ -81,29 +83,45 @@ def lower_factored(
         terms.inputs.limits,
         outer.span,
     )
-    so_far: Node = NOTHING
-    for at, (variable, scope) in enumerate(scopes.items()):
-        layer = item(layers, at)
-        scope = _along_edges(scope, layer, axes, guards)
-        factors = [
-            pointwise(prims.WIDEN, body(factor, scope, Want(side))) for factor in parts.factors[variable]
-        ]
-        if at:
-            factors.append(take(so_far, {so_far.axes[0]: scope.indexes[Layer, "sources"]}))
-        one = build.const([Side.TRUTH.crisp(True, in_log)], dtype=torch.float64)
-        values = build.chained(prims.ADD if in_log else prims.MULTIPLY, factors or [one])
-        paths = NOTHING if isinstance(reducer, Extreme) else scope.indexes[Layer, "paths"]
-        # The last layer's results go to the outer instances instead, below.
-        sums = {
-            Axis(ROWS.order, item(layer, Layer._fields.index("width"))): scope.indexes[Layer, "destinations"]
-        }
-        step = Mean(in_log) if isinstance(reducer, Sum) else reducer
-        so_far = scope.reduce(
-            values, scope.own_axes, step, p, Side.TRUTH.crisp(False, in_log), paths, sums, graded=True
-        )
-    whole = Aggregation(scope, parts.aggregate, p, universal=node.kind == "forall", weights=paths)
-    result = whole.result(lambda wanted: values if wanted is side else opposite(values, in_log), want)
-    return pointwise(prims.LIKE, result, LIKE)
+    steps = [
+        (_along_edges(scope, item(layers, at), axes, guards), item(layers, at), parts.factors[variable])
+        for at, (variable, scope) in enumerate(scopes.items())
+    ]
+
+    def paths(scope: Scope) -> Node:
+        return NOTHING if isinstance(reducer, Extreme) else scope.indexes[Layer, "paths"]
+
+    def last_edges(wanted: Side) -> Node:
+        """Either side has a pass of its own, as 1 minus the other would round small values away."""
+        connective, step = _operations(reducer, wanted is side)
+        unit = build.const([Side.TRUTH.crisp(wanted is side, in_log)], dtype=torch.float64)
+        so_far: Node = NOTHING
+        for scope, layer, formulas in steps:
+            factors = [pointwise(prims.WIDEN, body(factor, scope, Want(wanted))) for factor in formulas]
+            if so_far is not NOTHING:
+                factors.append(take(so_far, {so_far.axes[0]: scope.indexes[Layer, "sources"]}))
+            values = build.chained(connective, factors or [unit])
+            # The last layer's results go to the outer instances instead, below.
+            sums = Axis(ROWS.order, item(layer, Layer._fields.index("width")))
+            parents, vacuous = {sums: scope.indexes[Layer, "destinations"]}, Side.TRUTH.crisp(False, in_log)
+            so_far = scope.reduce(
+                values, scope.own_axes, step, p, vacuous, paths(scope), parents, graded=True
+            )
+        return values
+
+    last = steps[-1][0]
+    whole = Aggregation(last, parts.aggregate, p, universal=node.kind == "forall", weights=paths(last))
+    return pointwise(prims.LIKE, whole.result(last_edges, want), LIKE)
+
+
+def _operations(reducer: Reducer, is_product: bool) -> tuple[Primitive, Reducer]:
+    """What joins the factors, and what merges paths, on the side of the product or on the other."""
+    in_log = reducer.in_log
+    step = Mean(in_log) if isinstance(reducer, Sum) else reducer
+    if is_product:
+        return prims.ADD if in_log else prims.MULTIPLY, step
+    step = replace(step, largest=not step.largest) if isinstance(step, Extreme) else Opposite(in_log, step)
+    return (in_log and PROBABILISTIC_SUM.in_log) or PROBABILISTIC_SUM, step
 
 
 def _along_edges(scope: Scope, layer: Node, outer: Sequence[Axis], guards: Guards) -> Scope:

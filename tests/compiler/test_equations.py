@@ -171,3 +171,21 @@ def test_too_many_partial_sums_and_overflow_are_errors():
         )(P=torch.rand(2))
     with pytest.raises(fol.BindingError, match="overflows"):
         fol.compile(addition(19))(Digit=torch.rand(1, 38, 10), S={"total": torch.tensor([3])})
+
+
+@pytest.mark.parametrize(("space", "logit"), [("linear", 20), ("linear", 50), ("log", 100)])
+@pytest.mark.parametrize(
+    ("negation", "aggregator", "connective"),
+    [("~", "max", "&"), ("~", "pmean(2)", "&"), ("", "min", "|"), ("", "pmean_error(2)", "|")],
+)
+def test_small_truths_on_the_other_side_than_the_product(space, logit, negation, aggregator, connective):
+    reads = f" {connective} ".join(f"P({at}, {name})" for at, name in enumerate("abc"))
+    source = f"{negation}(exists[{aggregator}] a, b, c in N where a + b + c = 3: {reads})"
+    torch.manual_seed(0)
+    z = ((1 if negation else -1) * (logit + torch.rand(3, 4))).requires_grad_()
+    outcomes = []
+    for optimize in (True, False):
+        found = fol.compile(source, space=space, optimize=optimize)(P=fol.logits(z)).log_sat
+        outcomes.append([found, *torch.autograd.grad(found, z)])
+    assert -logit < outcomes[0][0] < 1.1 - logit
+    torch.testing.assert_close(*outcomes, rtol=1e-4, atol=1e-5)
