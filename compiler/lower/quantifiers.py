@@ -64,8 +64,10 @@ class Quantifiers:
             or self._is_sharded(node, scope)
         ):
             return None
-        are_numbers = all(map(self._terms.is_integer, node.variables))
-        return factored(node, self._aggregate(node), self._semantics) if are_numbers else None
+        parts = factored(node, self._aggregate(node), self._semantics)
+        # A fraction would round otherwise on the other side.
+        is_whole = parts and all(map(self._terms.is_integer, (*node.variables, *parts.equation.moved)))
+        return parts if is_whole else None
 
     def _is_light(self, body: Formula) -> bool:
         """Whether it only reads tables, so that an instance too many costs next to nothing."""

@@ -1,6 +1,6 @@
 """Reading a guard as one linear equation in its quantifier's variables.
 
-a + 10 * b - s.offset = s.total - c    is    1 a + 10 b + 1 c = s.total + s.offset
+a + 10 * (b - 1) + c = s.total    is    1 a + 10 b + 1 c = s.total + 10
 """
 
 from collections import Counter
@@ -26,6 +26,7 @@ FEWEST_VARIABLES = 3
 class Equation(NamedTuple):
     coefficients: tuple[int, ...]  # for each variable of the quantifier
     target: Term  # which has none of them
+    moved: tuple[Term, ...]  # the terms that stood beside a variable, and are now in the target
 
 
 def variables_in(node: Expression, variables: Collection[Variable]) -> set[Variable]:
@@ -36,7 +37,7 @@ def linear_equation(node: Quantifier) -> Equation | None:
     guard, variables = node.guard, node.variables
     if len(variables) < FEWEST_VARIABLES or not (isinstance(guard, Comparison) and guard.operator == "="):
         return None
-    coefficients, others = Counter[Variable](), list[Term]()
+    coefficients, others, moved = Counter[Variable](), list[Term](), list[Term]()
     pending: list[tuple[Term, int]] = [(guard.left, 1), (guard.right, -1)]
     while pending:
         term, factor = pending.pop()
@@ -47,6 +48,7 @@ def linear_equation(node: Quantifier) -> Equation | None:
                 if abs(factor) >= 1 << 63:
                     return None
                 others.append(term if factor == -1 else Arithmetic("*", Number(-factor), term))
+                moved += [] if term is guard.left or term is guard.right else [term]
             case Arithmetic("+" | "-" as sign, left, right):
                 pending += [(left, factor), (right, factor if sign == "+" else -factor)]
             case Arithmetic("*", Number(int(number)), rest) | Arithmetic("*", rest, Number(int(number))):
@@ -54,4 +56,4 @@ def linear_equation(node: Quantifier) -> Equation | None:
             case _:
                 return None
     target = reduce(lambda total, term: Arithmetic("+", total, term), others) if others else Number(0)
-    return Equation(tuple(coefficients[variable] for variable in variables), target)
+    return Equation(tuple(coefficients[variable] for variable in variables), target, tuple(moved))

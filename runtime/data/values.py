@@ -178,7 +178,7 @@ def integers(value: Value, span: Span, rank: int) -> Tensor:
 
 def whole_numbers(value: Value, span: Span, rank: int) -> Tensor:
     """The integer that equals each value, in all its components; where there is none, the largest."""
-    if not isinstance(value, Tensor):
+    if not isinstance(value, Tensor) or 0 in value.shape[rank:]:
         raise BindingError(f"cannot compare a number with {describe(value)}: their parts differ", span)
     if value.ndim == rank and not value.is_floating_point():
         return value.long()

@@ -56,7 +56,9 @@ def log_complement(logs: Tensor) -> Tensor:
     """log(1 - exp(logs)), accurate at both ends."""
     near_one = logs > -0.7
     far = torch.log1p(-at_most(logs, -0.5).exp())
-    return torch.where(near_one, to_log(-at_most(logs, 0).expm1()), far)
+    rest = -at_most(logs, 0).expm1()
+    # The slope at a subnormal number would overflow.
+    return torch.where(near_one, to_log(rest.masked_fill(rest < torch.finfo(rest.dtype).tiny, 0)), far)
 
 
 def _scalar_log_complement(log: Scalar) -> Scalar:

@@ -96,7 +96,11 @@ def random_problem(seed):
         [("s in S", "s.n"), ("s, t in S where s != t", "s.n - t.n"), ("s in S where s.n > 1", "3")]
     )
     inner = f"{draw(['exists', 'forall'])}[{AGGREGATORS[seed % 10]}] {binders}"
-    equation = f"{' + '.join(terms[1:])} = {target} - {terms[0]}"
+    equation = (
+        f"{' + '.join(terms[1:])} = {target} - {terms[0]}"
+        if target == "3"
+        else f"{target} = {' + '.join(terms)}"
+    )
     body = f"{inner} where {equation}: {draw([' & ', ' & ', ' | ']).join(reads)}"
     source = f"family C(S) = {{c0, c1, c2, c3}}\nforall {outer}: {draw(['', '~'])}({body})\n"
     torch.manual_seed(seed)
@@ -189,3 +193,19 @@ def test_small_truths_on_the_other_side_than_the_product(space, logit, negation,
         outcomes.append([found, *torch.autograd.grad(found, z)])
     assert -logit < outcomes[0][0] < 1.1 - logit
     torch.testing.assert_close(*outcomes, rtol=1e-4, atol=1e-5)
+
+
+def test_fractions_beside_the_variables_round_as_written():
+    source = "forall s in S: exists[sum] a, b, c in N where a + b + c + s.k = s.n: P(a) & P(b) & P(c)"
+    k = torch.linspace(0, 1, 50)
+    bound = {"P": torch.tensor([0.5, 0.25]), "S": {"k": k, "n": k + 1}}
+    assert fol.compile(source)(bound).sat.item() == pytest.approx(3 * 0.5 * 0.5 * 0.25)
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_a_sum_within_a_subnormal_of_1_has_a_finite_gradient(optimize):
+    z = torch.tensor([95.0, 0.0], requires_grad=True)
+    theory = fol.compile(
+        "~(exists[sum] a in N where a = 0: P(a))", space="log", sat="gmean", optimize=optimize
+    )
+    assert torch.autograd.grad(theory(P=fol.logits(z)).log_sat, z)[0].isfinite().all()
