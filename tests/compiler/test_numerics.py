@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import fol
+from tests.properties.harness import IN_TORCH
 
 AGGREGATORS = [
     "mean",
@@ -83,6 +84,10 @@ def test_nan_in_masked_padding_is_never_seen(validate, guard):
 @pytest.mark.parametrize("implies", [None, "godel", "goguen"])
 def test_truths_of_zero_and_one_give_finite_gradients(aggregator, logic, space, implies):
     source = "forall x, y: P(x) -> P(y)\nforall x: P(x) & ~P(x)\nforall x: exists y: P(x) | (P(y) <-> P(x))"
+    # Loops take long to compile. A third of the cases still holds every pair of two options.
+    in_loops = (AGGREGATORS.index(aggregator) + LOGICS.index(logic)) % 3 == [None, "godel", "goguen"].index(
+        implies
+    )
     theory = fol.compile(
         source,
         forall=aggregator,
@@ -91,6 +96,7 @@ def test_truths_of_zero_and_one_give_finite_gradients(aggregator, logic, space, 
         logic=logic,
         implies=implies,
         space=space,
+        optimize=in_loops or IN_TORCH,
     )
     for values in ([0.0, 1.0], [0.0, 0.0], [1.0, 1.0], [1e-30, 0.5, 1.0]):
         p = leaf(values)

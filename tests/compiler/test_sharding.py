@@ -5,6 +5,7 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 import fol
+from tests.properties.harness import IN_TORCH
 from tests.ranks import on_two_ranks
 
 SOURCE = """
@@ -42,7 +43,7 @@ def outcome(rows, aggregator, space, wrap=lambda theory: theory, **options):
 
 
 def worker(rank, _):
-    expected = [outcome(slice(None), aggregator, space) for _, aggregator, space in CASES]
+    expected = [outcome(slice(None), aggregator, space, optimize=IN_TORCH) for _, aggregator, space in CASES]
     for (cut, aggregator, space), whole in zip(CASES, expected, strict=True):
         rows = slice(cut, None) if rank else slice(cut)
         actual = outcome(rows, aggregator, space, DistributedDataParallel, sharded=["Row"])

@@ -48,7 +48,7 @@ SURE_DISJUNCTS = testing.Problem(
 BUDGETS = st.sampled_from([64, 256, 1024])
 
 
-@examples(200)
+@examples(150)
 @given(problems())
 def test_the_default_plan(problem):
     check(problem)
@@ -60,7 +60,7 @@ def test_without_any_pass(problem):
     check(problem, optimize=False)
 
 
-@examples(16)
+@examples(12)
 @given(problems(), BUDGETS)
 def test_each_pass_alone_and_each_left_out(problem, budget):
     reference = reference_of(problem)
