@@ -1,7 +1,7 @@
 import sys
 
 try:
-    from fol.examples.vrd.cli import main
+    from .cli import main
 except ModuleNotFoundError as error:
     if error.name not in ("matplotlib", "pydantic", "scipy"):
         raise

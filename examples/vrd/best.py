@@ -9,14 +9,15 @@ import torch
 from torch import Tensor, nn
 
 import fol
-from fol.examples.vrd.frequency import CountingModel
-from fol.examples.vrd.geometry import RICH_FEATURES
-from fol.examples.vrd.knowledge import members
-from fol.examples.vrd.model import Settings
-from fol.examples.vrd.pairs import CONTEXT_FEATURES, Pairs
-from fol.examples.vrd.predictor import Predictor, kind_logits, warm_up_and_decay
-from fol.examples.vrd.sampling import Sampler
-from fol.examples.vrd.scenes import Scene, mirrored
+
+from .frequency import CountingModel
+from .geometry import RICH_FEATURES
+from .knowledge import members
+from .model import Settings
+from .pairs import CONTEXT_FEATURES, Pairs
+from .predictor import Predictor, kind_logits, warm_up_and_decay
+from .sampling import Sampler
+from .scenes import Scene, mirrored
 
 MEMBERS = 4
 POSITIVES = 256

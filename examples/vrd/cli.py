@@ -14,17 +14,18 @@ from rich.table import Table
 from torch import distributed
 
 import fol
-from fol.examples.vrd import download, experiment, study
-from fol.examples.vrd.drawing import box_name, draw_scene
-from fol.examples.vrd.generated import generate_dataset
-from fol.examples.vrd.knowledge import predicate_names
-from fol.examples.vrd.loading import PICTURE_FORM, load_dataset, load_picture
-from fol.examples.vrd.model import Settings
-from fol.examples.vrd.page import write_page
-from fol.examples.vrd.published import TARGETS
-from fol.examples.vrd.ranking import rank_triples
-from fol.examples.vrd.scenes import Dataset, InputError, validation_split
-from fol.examples.vrd.storage import MODELS, load_model
+
+from . import download, experiment, study
+from .drawing import box_name, draw_scene
+from .generated import generate_dataset
+from .knowledge import predicate_names
+from .loading import PICTURE_FORM, load_dataset, load_picture
+from .model import Settings
+from .page import write_page
+from .published import TARGETS
+from .ranking import rank_triples
+from .scenes import Dataset, InputError, validation_split
+from .storage import MODELS, load_model
 
 GENERATED_STEPS = 300
 

@@ -8,9 +8,10 @@ from urllib.error import HTTPError
 from urllib.request import urlopen
 from zipfile import BadZipFile, ZipFile
 
-from fol.examples.vrd.loading import ANNOTATION_FILES, DETECTION_FILES
-from fol.examples.vrd.scenes import InputError
 from fol.files import atomic_write
+
+from .loading import ANNOTATION_FILES, DETECTION_FILES
+from .scenes import InputError
 
 ANNOTATIONS_URL = "https://cs.stanford.edu/people/ranjaykrishna/vrd/json_dataset.zip"
 DETECTIONS_URL = "https://raw.githubusercontent.com/Prof-Lu-Cewu/Visual-Relationship-Detection/master/data"

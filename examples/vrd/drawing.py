@@ -9,9 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch, Rectangle
 from PIL import Image
 
-from fol.examples.vrd.knowledge import class_names, predicate_names
-from fol.examples.vrd.scenes import InputError, Scene
 from fol.files import atomic_write
+
+from .knowledge import class_names, predicate_names
+from .scenes import InputError, Scene
 
 FORMATS = ("svg", "png", "pdf")
 BEND = 0.25

@@ -10,14 +10,15 @@ import torch
 from pydantic import BaseModel
 
 import fol
-from fol.examples.vrd.evaluation import Recalls, recalls
-from fol.examples.vrd.knowledge import knowledge_base, members
-from fol.examples.vrd.loading import write_text, write_triples
-from fol.examples.vrd.model import Model, Settings
-from fol.examples.vrd.predictor import kind_logits
-from fol.examples.vrd.ranking import rank_triples
-from fol.examples.vrd.scenes import Bools, Dataset, Scene, keep_labels, unseen_flags
-from fol.examples.vrd.storage import MODEL_FILE, MODELS, save_model
+
+from .evaluation import Recalls, recalls
+from .knowledge import knowledge_base, members
+from .loading import write_text, write_triples
+from .model import Model, Settings
+from .predictor import kind_logits
+from .ranking import rank_triples
+from .scenes import Bools, Dataset, Scene, keep_labels, unseen_flags
+from .storage import MODEL_FILE, MODELS, save_model
 
 Predictions = dict[str, list[Scene]]  # by the name of their file
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fol.examples.vrd.knowledge import members
-from fol.examples.vrd.model import Model, Settings
-from fol.examples.vrd.pairs import Pairs
-from fol.examples.vrd.scenes import Scene
+from .knowledge import members
+from .model import Model, Settings
+from .pairs import Pairs
+from .scenes import Scene
 
 
 class CountingModel(Model):

@@ -9,8 +9,8 @@ from zlib import crc32
 
 import numpy as np
 
-from fol.examples.vrd.knowledge import class_names, predicate_names
-from fol.examples.vrd.scenes import Dataset, Scene, simulate_detections
+from .knowledge import class_names, predicate_names
+from .scenes import Dataset, Scene, simulate_detections
 
 WIDTH, HEIGHT = 800, 600
 GROUNDS = ("street", "road", "grass", "sand")

@@ -10,9 +10,10 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from scipy.io import loadmat
 
-from fol.examples.vrd.knowledge import class_names, predicate_names
-from fol.examples.vrd.scenes import Dataset, InputError, Scene
 from fol.files import atomic_write
+
+from .knowledge import class_names, predicate_names
+from .scenes import Dataset, InputError, Scene
 
 ANNOTATION_FILES = ("objects.json", "predicates.json", "annotations_train.json", "annotations_test.json")
 DETECTION_FILES = ("objectDetRCNN.mat", "imagePath.mat")

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor, nn
 
 import fol
-from fol.examples.vrd.geometry import JOINT_FEATURES, PAPER_FEATURES, Geometry
-from fol.examples.vrd.knowledge import kinds_of_classes, knowledge_base, listed, members
-from fol.examples.vrd.model import Model, Settings
-from fol.examples.vrd.pairs import Pairs
-from fol.examples.vrd.sampling import Examples, Sampler
-from fol.examples.vrd.scenes import Scene
+
+from .geometry import JOINT_FEATURES, PAPER_FEATURES, Geometry
+from .knowledge import kinds_of_classes, knowledge_base, listed, members
+from .model import Model, Settings
+from .pairs import Pairs
+from .sampling import Examples, Sampler
+from .scenes import Scene
 
 STEPS = 2500
 RATE = 0.003

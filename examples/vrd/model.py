@@ -7,8 +7,8 @@ from typing import Literal
 from pydantic import BaseModel, Field
 from torch import Tensor, nn
 
-from fol.examples.vrd.pairs import Pairs
-from fol.examples.vrd.scenes import Scene
+from .pairs import Pairs
+from .scenes import Scene
 
 
 class Settings(BaseModel, frozen=True, extra="forbid"):

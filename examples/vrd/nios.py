@@ -6,13 +6,14 @@ import torch
 from torch import Tensor, nn
 
 import fol
-from fol.examples.vrd.geometry import RICH_FEATURES
-from fol.examples.vrd.knowledge import members
-from fol.examples.vrd.model import Model, Settings
-from fol.examples.vrd.pairs import Pairs
-from fol.examples.vrd.predictor import Predictor, kind_logits, warm_up_and_decay
-from fol.examples.vrd.sampling import Sampler
-from fol.examples.vrd.scenes import Scene
+
+from .geometry import RICH_FEATURES
+from .knowledge import members
+from .model import Model, Settings
+from .pairs import Pairs
+from .predictor import Predictor, kind_logits, warm_up_and_decay
+from .sampling import Sampler
+from .scenes import Scene
 
 STEPS = 700
 RATE = 0.003

@@ -10,13 +10,13 @@ from urllib.parse import quote
 import torch
 from matplotlib.figure import Figure
 
-from fol.examples.vrd import published, verdicts
-from fol.examples.vrd.best import FULL_RATE
-from fol.examples.vrd.drawing import save_figure
-from fol.examples.vrd.evaluation import CUTOFFS, TASKS, Recalls, Task, metric_name
-from fol.examples.vrd.loading import write_text
-from fol.examples.vrd.model import Settings
-from fol.examples.vrd.study import (
+from . import published, verdicts
+from .best import FULL_RATE
+from .drawing import save_figure
+from .evaluation import CUTOFFS, TASKS, Recalls, Task, metric_name
+from .loading import write_text
+from .model import Settings
+from .study import (
     ABLATION_ROWS,
     FREQUENCY,
     MAIN_ROWS,

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fol.examples.vrd.geometry import Geometry
-from fol.examples.vrd.knowledge import members
-from fol.examples.vrd.scenes import Floats, Scene
+from .geometry import Geometry
+from .knowledge import members
+from .scenes import Floats, Scene
 
 CONTEXT_FEATURES = 12
 

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 import fol
-from fol.examples.vrd.knowledge import kinds_of_classes, knowledge_base
-from fol.examples.vrd.pairs import Batch, Pairs
-from fol.examples.vrd.sampling import Examples
+
+from .knowledge import kinds_of_classes, knowledge_base
+from .pairs import Batch, Pairs
+from .sampling import Examples
 
 CERTAIN = 8.0  # the logit of something that is known
 

@@ -1,6 +1,6 @@
 """Other people's figures, and the goals that are set against them."""
 
-from fol.examples.vrd.evaluation import CUTOFFS, TASKS, Recalls, metric_name
+from .evaluation import CUTOFFS, TASKS, Recalls, metric_name
 
 Both = tuple[float, float]  # R@50 and R@100
 

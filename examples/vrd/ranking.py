@@ -6,9 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from fol.examples.vrd.evaluation import CUTOFFS
-from fol.examples.vrd.pairs import Pairs
-from fol.examples.vrd.scenes import Scene
+from .evaluation import CUTOFFS
+from .pairs import Pairs
+from .scenes import Scene
 
 CHUNK = 4096
 # Gives `[rows, Rel]`. The flag says whether the pairs are known to be related, as in predicate detection.

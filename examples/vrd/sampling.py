@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, distributed
 
 import fol
-from fol.examples.vrd.pairs import Batch, Pairs
+
+from .pairs import Batch, Pairs
 
 
 @dataclass(frozen=True)

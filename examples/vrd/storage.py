@@ -5,14 +5,15 @@ from pathlib import Path
 
 import torch
 
-from fol.examples.vrd.best import Best
-from fol.examples.vrd.frequency import Frequency
-from fol.examples.vrd.knowledge import members
-from fol.examples.vrd.ltn import LogicTensorNetwork
-from fol.examples.vrd.model import Model, Settings
-from fol.examples.vrd.nios import Nios
-from fol.examples.vrd.scenes import InputError
 from fol.files import atomic_write
+
+from .best import Best
+from .frequency import Frequency
+from .knowledge import members
+from .ltn import LogicTensorNetwork
+from .model import Model, Settings
+from .nios import Nios
+from .scenes import InputError
 
 FORMAT = "fol.examples.vrd model"
 VERSION = 1

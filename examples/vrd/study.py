@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import torch
 
-from fol.examples.vrd import experiment
-from fol.examples.vrd.best import FULL_RATE
-from fol.examples.vrd.experiment import Metrics
-from fol.examples.vrd.knowledge import RULES, knowledge_base
-from fol.examples.vrd.loading import read_json, write_text
-from fol.examples.vrd.model import Settings
-from fol.examples.vrd.scenes import Dataset
+from . import experiment
+from .best import FULL_RATE
+from .experiment import Metrics
+from .knowledge import RULES, knowledge_base
+from .loading import read_json, write_text
+from .model import Settings
+from .scenes import Dataset
 
 SHARES = (0.01, 0.05, 0.25, 1.0)
 MAIN_ROWS = [Settings(model=m, rules=rules) for m in ("best", "ltn", "nios") for rules in (True, False)]

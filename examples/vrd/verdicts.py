@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from math import sqrt
 
-from fol.examples.vrd.evaluation import CUTOFFS, TASKS, metric_name
-from fol.examples.vrd.model import Settings
-from fol.examples.vrd.published import FEW_LABELS_LEAD, FEW_LABELS_METRIC, LTN_PAPER, TARGETS
-from fol.examples.vrd.study import MAIN_ROWS, SHARES, Findings, Spread, share_rows
+from .evaluation import CUTOFFS, TASKS, metric_name
+from .model import Settings
+from .published import FEW_LABELS_LEAD, FEW_LABELS_METRIC, LTN_PAPER, TARGETS
+from .study import MAIN_ROWS, SHARES, Findings, Spread, share_rows
 
 METRICS = [metric_name(task, unseen, k) for task in TASKS for unseen in (False, True) for k in CUTOFFS]
 LEAST_EFFECT = 0.3
