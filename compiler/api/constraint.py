@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from fol.errors import BindingError, OptionError
 from fol.syntax import Sets, SourceLike
+from fol.syntax.knowledge import FUZZY
 
 from ...runtime.circuits.circuit import Form, Layout, Segment
 from ...runtime.circuits.rows import side_by_side
@@ -20,7 +21,6 @@ from ...runtime.tensors.devices import moved
 from ..circuits.library import Question
 from ..driver.bindings import gather_bindings
 from ..driver.tables import Tabular
-from ..rewrite.separate_rows import FUZZY
 from .hard_rules import HardRules, Reading
 from .labels import as_table, read_labels
 from .sources import read_source

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from fol.errors import BindingError, OptionError
 from fol.files import atomic_write
 from fol.syntax import KnowledgeBase, Sets, SourceLike, declarations, quote, show
-from fol.syntax.knowledge import Axiom, Statement
+from fol.syntax.knowledge import FUZZY, Axiom, Statement
 from fol.syntax.limits import retry_if_deep
 
 from ...runtime.data.markers import Logits
@@ -140,7 +140,7 @@ class Enhancer(nn.Module):
         """The tables; and all bindings, with those marked as logits."""
         symbols = self.knowledge.symbols
         given = gather_bindings(bindings, more, symbols)
-        fuzzy = [name for name in given if symbols[name].role in ("predicate", "family")]
+        fuzzy = [name for name in given if symbols[name].role in FUZZY]
         tables = {name: self._table(name, given[name]) for name in fuzzy}
         return tables, {**given, **{name: Logits(table, False) for name, table in tables.items()}}
 
@@ -173,11 +173,7 @@ class _Clauses:
         order = sorted(range(len(self.clauses)), key=lambda at: self.clauses[at].statement.fixed)
         self.slots = inverse(order)
         usage = Usage([batch.formula for batch in batches], symbols)
-        self.tables = [
-            name
-            for name in usage.names
-            if name in usage.required and symbols[name].role in ("predicate", "family")
-        ]
+        self.tables = [name for name in usage.names if name in usage.required and symbols[name].role in FUZZY]
         lowerings = [partial(lower_enhancer, self.slots, self.tables, moderate) for moderate in (False, True)]
         self._drivers = [
             Driver(Task(batches, usage, Semantics(options), lower, (CLAUSE_WEIGHTS,), lists_instances=True))

@@ -12,7 +12,7 @@ from ...runtime.execute.least import EXCLUDED
 from ...runtime.loops.fusing import COSTLY
 from ...runtime.loops.gradients import active_buffers, gradient_stages, gradient_stores
 from ...runtime.loops.passes import Passes, store_all
-from ...runtime.loops.routines import DTYPES
+from ...runtime.loops.routines import TYPE_OF
 from ...runtime.loops.stages import (
     Buffer,
     Stage,
@@ -58,7 +58,6 @@ from ..ir.nodes import (
 )
 
 At = Mapping[Axis, Scalar]
-TYPE_OF = {dtype: type for type, dtype in DTYPES.items()}
 # The axis of a term's features.
 _FEATURES = Axis((9, 0))
 

@@ -17,7 +17,15 @@ from ...runtime.execute.reductions import Reduction, Work
 from ...runtime.kernels.contraction import SMALLEST_EXPONENT
 from ...runtime.loops.fusing import fuse
 from ...runtime.loops.machine import Machine
-from ...runtime.loops.routines import PLAIN_TENSORS, Routine, SizedRoutine, Stopped, in_memory, is_watched
+from ...runtime.loops.routines import (
+    PLAIN_TENSORS,
+    TYPE_OF,
+    Routine,
+    SizedRoutine,
+    Stopped,
+    in_memory,
+    is_watched,
+)
 from ...runtime.loops.stages import Buffer, Stop, given_size
 from ...runtime.tensors.devices import CPU
 from ...runtime.tensors.indexing import owned
@@ -32,7 +40,7 @@ from ..passes.keep_indexes import Sources, sources
 from .coverage import Coverage, Sort, left_to_torch, too_large_to_hold, unaggregated_left_to_torch
 from .emit import Graph
 from .in_torch import in_torch
-from .nests import TYPE_OF, Nests, is_op
+from .nests import Nests, is_op
 
 MOST_ROUTES = 4096
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fol.errors import BindingError, did_you_mean
-from fol.syntax.knowledge import Symbol
+from fol.syntax.knowledge import FUZZY, Symbol
 
 from ...runtime import thresholds
 from ...runtime.data.markers import Logits, Tuples
@@ -80,7 +80,7 @@ def classify(value: Any, symbol: Symbol, device: torch.device = CPU) -> tuple[Ki
                 f"{role} `{symbol.name}`: expected a dense tensor, got a sparse one", symbol.span, advice
             )
         return _BOOLS if role == "relation" and value.dtype == torch.bool else _DATA, value
-    if isinstance(value, Logits) and role in ("predicate", "family"):
+    if isinstance(value, Logits) and role in FUZZY:
         if value.softmax and role != "family":
             message = f"predicate `{symbol.name}`: a softmax runs over the members of a family"
             raise BindingError(message, symbol.span, "declare a `family`, or drop softmax=True")

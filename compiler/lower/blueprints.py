@@ -11,6 +11,7 @@ from typing import cast
 
 from fol.syntax import core
 from fol.syntax.core import Formula, Quantifier, Term
+from fol.syntax.knowledge import FUZZY
 
 from ...runtime.data.subjects import Subject
 from ...runtime.truth import primitives as prims
@@ -23,7 +24,7 @@ from ..ir.nodes import NOTHING, Axes, Axis, Node
 from ..options import Semantics
 from ..rewrite.batch_axioms import Batch
 from ..rewrite.flatten_connectives import conjuncts
-from ..rewrite.separate_rows import FUZZY, mentions
+from ..rewrite.separate_rows import mentions
 from ..rewrite.templates import Choice, Fold
 from .atoms import Atoms
 from .guards import Guards

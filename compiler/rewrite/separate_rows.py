@@ -23,9 +23,7 @@ from fol.syntax.core import (
     descendants,
     map_children,
 )
-from fol.syntax.knowledge import Symbol
-
-FUZZY = ("predicate", "family")
+from fol.syntax.knowledge import FUZZY, Symbol
 
 
 def classical(formula: Any) -> Any:

@@ -13,6 +13,7 @@ from fol.syntax.core import Expression, Formula, Individual, Variable, children
 _Node = TypeVar("_Node")
 
 Role = Literal["domain", "predicate", "family", "relation", "function", "constant", "weight", "exponent"]
+FUZZY = ("predicate", "family")  # the roles whose atoms have truths between 0 and 1
 Element = str | tuple[str, ...]  # of a set
 
 

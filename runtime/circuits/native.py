@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..loops.machine import Machine
-from ..loops.routines import DTYPES, in_memory
+from ..loops.routines import TYPE_OF, in_memory
 from ..loops.runner import Threads, runner_on, table_of
 from .circuit import Circuit, Layout
 from .kernel import Job, Variant, kernel_text
@@ -17,7 +17,6 @@ from .kernel import Job, Variant, kernel_text
 LARGEST_BLOCK = 1 << 26
 # Fewer edges than this, over all blocks, are done before a second thread has started.
 WORTH_SHARING = 4000
-_TYPES = {dtype: name for name, dtype in DTYPES.items()}
 
 
 @cache
@@ -48,10 +47,11 @@ def run_kernel(
     pointers += [array.ctypes.data for array in (layout.table, circuit.starts, circuit.edges)]
     sizes = [atoms, gates.shape[1], layout.variables, len(layout.segments), circuit.first_node, circuit.slots]
     for is_wide in (False, True):
-        width = (1 + is_wide) * (2 if job is Job.COVARIANCE else 1)
-        fits = 16 * width * machine.lanes * circuit.slots <= LARGEST_BLOCK
-        lanes = machine.lanes if rows > 2 and fits else 1
-        variant = Variant(job, is_wide, _TYPES[inputs.dtype], layout.forms, lanes, has_labels)
+        variant = Variant(job, is_wide, TYPE_OF[inputs.dtype], layout.forms, machine.lanes, has_labels)
+        width = variant.numbers.width
+        if rows <= 2 or 16 * width * machine.lanes * circuit.slots > LARGEST_BLOCK:
+            variant = variant._replace(lanes=1)
+        lanes = variant.lanes
         blocks = -(-rows // lanes)
         tasks = min(threads, blocks) if blocks * (len(circuit.edges) + 8 * atoms) > WORTH_SHARING else 1
         nodes, columns = width * circuit.slots, max(atoms, gates.shape[1], 1)

@@ -28,6 +28,7 @@ DTYPES: dict[Type, torch.dtype] = {
     "f32": torch.float32,
     "f64": torch.float64,
 }
+TYPE_OF = {dtype: type for type, dtype in DTYPES.items()}
 # The system takes back larger blocks at once, and the next call would fault their pages in again.
 LARGEST_KEPT_ARENA = 1 << 26
 MOST_SCHEDULES = 256
