@@ -1,6 +1,7 @@
 """The options of `fol.compile`, checked, and the operators that they stand for."""
 
 from collections.abc import Collection
+from copy import copy
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from fol.errors import OptionError, did_you_mean
 from fol.syntax import parse_aggregator
 from fol.syntax.core import Quantifier
 
+from ..runtime.execute.pieces import SHARE
 from ..runtime.limits import Limits
 from ..runtime.truth.aggregators import Aggregate, Aggregator, Custom, built_in
 from ..runtime.truth.logics import GODEL, IMPLICATIONS, PRODUCT, Connective, Logic, find_logic
@@ -68,6 +70,12 @@ class Semantics:
 
     def linear(self) -> "Semantics":
         return Semantics(replace(self._options, space="linear"))
+
+    def of_a_piece(self, may_fuse: bool) -> "Semantics":
+        semantics = copy(self)
+        semantics.limits = replace(self.limits, memory_budget=max(self.limits.memory_budget // SHARE, 1))
+        semantics.passes = self.passes if may_fuse else self.passes - {"fuse"}
+        return semantics
 
     def aggregate(self, quantifier: Quantifier) -> Aggregate:
         if quantifier.aggregator is None:

@@ -4,6 +4,8 @@ from typing import Literal, NamedTuple
 
 import torch
 
+from fol.errors import Span
+
 
 class Kind(NamedTuple):
     """What sort of thing a symbol is bound to. "data" is tensors, and "bools" a relation's table."""
@@ -32,6 +34,9 @@ class Mode(NamedTuple):
     sampling: bool = False
     distributed: bool = False
     traced: bool = False  # by torch.compile, which must see torch operations
+    # A call starts without these two, and takes them up when its data asks for them.
+    sparse: frozenset[Span] = frozenset()  # the statements whose inequalities and unions are joins, not masks
+    in_pieces: bool = False  # something does not fit the memory budget
 
 
 class Setting(NamedTuple):

@@ -18,3 +18,7 @@ MATCH_BY_SORTING = 1 << 16
 DENSE_ENTRIES, DENSE_SHARE = 1 << 14, 0.1
 # Up to this many combinations of labels, an equality with them is a mask and not a join.
 MASKED_LABELS = 128
+# A smaller budget than this still limits tiles, but would make pieces too small to get anywhere.
+SMALLEST_ROOM = 1 << 20
+# Past this many combinations, a guard that lets under this share pass is cheaper as a join than as a mask.
+MASKED_COMBINATIONS, MASKED_SHARE = 1 << 22, 1 / 16

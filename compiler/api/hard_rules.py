@@ -82,7 +82,8 @@ class HardRules:
             [*(batch.formula for batch in batches), *(Atom(name, firsts) for name in idle)], symbols
         )
         names = sorted({*bound, *(atom.symbol for atom in atoms)})
-        task = Task(batches, usage, _SEMANTICS, partial(lower_blueprint, names, domain, self._max_size))
+        lower = partial(lower_blueprint, names, domain, self._max_size)
+        task = Task(batches, usage, _SEMANTICS, lower, has_budget=False)
         return Rules(axioms, symbols, self.library, self._seconds), domain is not None, names, Driver(task)
 
     def _first_domains(self, name: str) -> set[str | None]:

@@ -54,6 +54,7 @@ def _run(kernel: Kernel, semantics: Semantics) -> Node:
         semantics.limits,
         kernel.device,
         node.origin,
+        build.windows_of(space),
     )
     return Run(node.axes, reduction, node.sizes, node.parent_sizes, node.p, tuple(kernel.inputs))
 

@@ -11,8 +11,9 @@ import torch
 
 from ...runtime.data import calls
 from ...runtime.execute.least import least
+from ...runtime.execute.pieces import Piecewise
 from ...runtime.execute.reductions import Reduction
-from ...runtime.tensors import indexing
+from ...runtime.tensors import indexing, room
 from ...runtime.tensors.memo import Memo
 from ...runtime.truth.aggregators import Least
 from ...runtime.truth.primitives import Primitive
@@ -55,9 +56,12 @@ class Graph:
         results: Sequence[Node],
         device: torch.device,
         kept: Collection[Node] | None = None,
+        asks: bool = False,
     ) -> None:
+        """If it `asks`, whatever can outgrow the inputs asks for room. A kernel has had room planned."""
+        self.asks = asks
         self.name, self.parameters, self.device = name, parameters, device
-        self._results, self._kept = results, kept
+        self.results, self._kept = results, kept
         self._function: Callable[..., Any] | None = None
         self.lines: list[str] = []
         self.inner: dict[str, Graph] = {}  # what it may call, by the name of what holds that
@@ -67,9 +71,9 @@ class Graph:
 
     def emit(self) -> Callable[..., Any]:
         if self._function is None:
-            results = self._results
+            results = self.results
             if self._kept is not None:
-                memo = partial(Graph, "indexes", device=self.device)
+                memo = partial(Graph, "indexes", device=self.device, asks=self.asks)
                 results = keep_indexes(results, {node: node in self._kept for node in self.parameters}, memo)
             emitter = _Emitter(self, results)
             # Not torch.fx, which keeps every source for good. Only names of our own making are in this text.
@@ -91,7 +95,7 @@ class Graph:
 
 class _Emitter:
     def __init__(self, graph: Graph, results: Sequence[Node]) -> None:
-        self._device = graph.device
+        self._device, self._asks = graph.device, graph.asks
         self.names: dict[str, Any] = {}
         self.inner: dict[str, Graph] = {}
         self._held: dict[int, str] = {}
@@ -109,8 +113,18 @@ class _Emitter:
     def _value(self, root: Node) -> str:
         for node in walk([root], self._is_open):
             if node not in self._values:
-                self._values[node] = self._emit(node)
+                self._values[node] = value = self._emit(node)
+                if self._needs_room(node) and value.startswith("v"):
+                    self._call(room.held, value, repr(build.windows_of(node.axes)))
         return self._values[root]
+
+    def _needs_room(self, node: Node) -> bool:
+        is_new = isinstance(node, Map | Gather | Run | Stack) or len(getattr(node, "columns", ())) > 1
+        return self._asks and is_new and build.can_outgrow(node.axes)
+
+    def _ask(self, node: Node, function: Callable[..., None], *arguments: str) -> None:
+        if self._needs_room(node):
+            self._call(function, repr(build.windows_of(node.axes)), *arguments)
 
     def _emit(self, node: Node) -> str:
         value, call = self._values.__getitem__, self._call
@@ -136,6 +150,8 @@ class _Emitter:
                     self._broadcast(part, node.axes, at < primitive.terms)
                     for at, part in enumerate(node.operands)
                 ]
+                form = (len(node.axes), primitive.terms, primitive.scratch)
+                self._ask(node, room.ask_for_map, *map(str, form), *operands)
                 return call(primitive, *operands, *[str(len(node.axes))] * bool(primitive.terms))
             case Call():
                 return call(
@@ -153,6 +169,8 @@ class _Emitter:
                     parents,
                     value(node.p),
                 )
+                kept = [size for at, size in enumerate(node.sizes) if at not in node.reduction.shape.reduced]
+                self._ask(node, room.ask_for_results, *map(value, (*kept, *node.parent_sizes)))
                 return call(method, *leading, *map(value, node.operands))
             case Iota():
                 return call(indexing.positions, value(node.size), self._constant(self._device))
@@ -164,11 +182,13 @@ class _Emitter:
                 if source not in self._contiguous:
                     self._contiguous[source] = call(indexing.contiguous, value(source))
                 indexes = [self._broadcast(index, build.axes_of(node.indexes)) for index in node.indexes]
+                self._ask(node, room.ask_for_gather, self._contiguous[source], str(node.dim), *indexes)
                 return call(indexing.gather, self._contiguous[source], str(node.dim), *indexes)
             case Ravel(indexes=() | (_,)):
                 return self._value(*node.indexes or [build.const([0])])
             case Ravel():
                 indexes = [self._broadcast(index, node.axes) for index in node.indexes]
+                self._ask(node, room.ask_for_map, str(len(node.axes)), "0", "1", *indexes)
                 return call(indexing.ravel, _tuple(indexes), _tuple(map(value, node.sizes)))
             case Lazy(parameters=own):
 
@@ -177,7 +197,7 @@ class _Emitter:
                     return part not in own and (is_free or part not in self._computed)
 
                 shared = [part for part in frontier(node.results, is_inside) if part not in own]
-                graph = Graph("on_demand", [*shared, *own], node.results, self._device)
+                graph = Graph("on_demand", [*shared, *own], node.results, self._device, asks=self._asks)
                 return call(partial, self._constant(graph), *map(self._value, shared))
         raise NotImplementedError(type(node))
 
@@ -197,6 +217,8 @@ class _Emitter:
             return repr(value)
         name = self._hold(value, type(value).__name__.lower() if type(value).__name__.isascii() else "value")
         called = [value.function if isinstance(value, Memo) else value]
+        if isinstance(value, Piecewise):
+            called = [value.function]
         if isinstance(value, Reduction):
             called = [value.body, *(shortcut.operands for shortcut in value.shape.shortcuts)]
         self.inner |= {name + "'" * at: graph for at, graph in enumerate(called) if isinstance(graph, Graph)}

@@ -8,7 +8,7 @@ import torch
 from ...runtime.execute.reductions import Reduction
 from ..ir import operations as ops
 from ..ir.build import op, pack
-from ..ir.nodes import Lazy, Node, Parameter, Pullback, Reduce, Run, Take
+from ..ir.nodes import Lazy, Node, Pullback, Reduce, Run, Take
 from ..ir.traversal import eager, walk
 from ..options import Semantics
 from ..passes.place_takes import place_takes
@@ -41,9 +41,9 @@ def list_work(
     on_demand = set[Node](reduces) - set(eager(roots))
     work = [pack([run.reduction, pack(run.sizes), run.p, node in on_demand]) for node, run in runs.items()]
     # Sizes inside a function with parameters are not known before it runs.
-    unknown: set[Node] = set()
+    unknown = {each for node in walk(roots) if isinstance(node, Lazy) for each in node.parameters}
     for node in walk(work):
-        if isinstance(node, Parameter) or not (isinstance(node, Lazy) or unknown.isdisjoint(node.inputs)):
+        if not (isinstance(node, Lazy) or unknown.isdisjoint(node.inputs)):
             unknown.add(node)
     check = op(ops.CHECK_WORK, semantics.limits, pack(node for node in work if node not in unknown))
     return check, {node: run.reduction for node, run in runs.items()}, on_demand

@@ -110,7 +110,7 @@ class Region:
         done: dict[Node, Node] = {node: Parameter(node.axes, ("input", at)) for at, node in enumerate(given)}
         parameters = [*self.parameters, *done.values()]
         roots = in_torch(substitute(results, done=done), self.semantics, CPU, self._kept)
-        return Graph(name, parameters, roots, CPU, self._kept)
+        return Graph(name, parameters, roots, CPU, self._kept, asks=True)
 
     def _after(self, route: "_Route", stop: Stop) -> "_Route | None":
         coverage = route.variant.coverage

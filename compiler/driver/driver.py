@@ -1,7 +1,7 @@
 """Compiling a task once for each setting, and finding its program again on each call."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 from uuid import uuid4
 
 import torch
@@ -10,12 +10,18 @@ from torch import Tensor
 from fol.errors import Error
 from fol.syntax.limits import retry_if_deep
 
+from ...runtime.execute.ranks import in_step
+from ...runtime.joins.ranges import Sparse
 from ...runtime.tensors.devices import moved, workplace
+from ...runtime.tensors.room import Overflow, Room
 from ..lower.inputs import Inputs
 from ..pipeline import Program, Task, compile_task
 from ..setting import Mode, Setting
 from .bindings import BindingReader
 from .registry import DRIVERS
+
+T = TypeVar("T")
+UNBOUNDED = 1 << 62
 
 
 class Driver:
@@ -53,13 +59,42 @@ class Driver:
                 "and give wrong numbers for other inputs; use torch.compile"
             )
         kinds, values, device = self._reader.read(bindings)
-        if torch.compiler.is_compiling():
-            from .traced import traced_graph
+        if not torch.compiler.is_compiling():
+            return self._run(Setting(kinds, device, mode), *values, *parameters), device
+        from .traced import traced_graph
 
-            graph = traced_graph(self, kinds, device, mode)
-        else:
-            graph = self.find(Setting(kinds, device, mode)).graph
-        return graph(*values, *parameters)[1:], device
+        if (graph := traced_graph(self, kinds, device, mode)) is not None:
+            return graph(*values, *parameters)[1:], device
+        untraced: Callable[..., tuple[Any, ...]] = torch.compiler.disable(self._run)
+        return untraced(Setting(kinds, device, mode), *values, *parameters), device
+
+    def attempt(self, setting: Setting, action: Callable[[Program, Room], T]) -> T:
+        """Starts with the plainest program, and goes on to the one that the data asks for."""
+        size = self.task.semantics.limits.room if self.task.is_bounded else UNBOUNDED
+        calls: list[Any] = []
+        while True:
+            program, mode = self.find(setting), setting.mode
+            room = Room(size, {} if mode.in_pieces else None)
+            room.earlier = calls
+            try:
+                with room:
+                    return action(program, room)
+            except Sparse as sparse:
+                mode = mode._replace(sparse=mode.sparse | set(sparse.args))
+            except Overflow:
+                mode = mode._replace(in_pieces=True)
+            for memo in room.memos if mode.in_pieces else ():
+                memo.forget()
+            setting, calls = setting._replace(mode=mode), calls + room.calls
+
+    def _run(self, setting: Setting, *arguments: Any) -> tuple[Any, ...]:
+        def action(program: Program, _: Room) -> tuple[Any, ...]:
+            graph = program.graph
+            return tuple(
+                in_step(graph, arguments, graph.device) if setting.mode.distributed else graph(*arguments)
+            )
+
+        return self.attempt(setting, action)[1:]
 
     @retry_if_deep
     def _compile(self, setting: Setting) -> Program:

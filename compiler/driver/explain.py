@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from math import prod
 from typing import Any, cast
 
@@ -11,17 +12,20 @@ from fol.errors import BindingError
 from fol.syntax import show
 
 from ...runtime.data.modules import trial
+from ...runtime.execute.pieces import Piecewise
 from ...runtime.execute.reductions import Work
+from ...runtime.tensors.room import Room
 from ..backend.emit import Graph
 from ..backend.regions import Region
 from ..ir.build import pack
-from ..ir.nodes import Call, Input, Node, Pack, Static
+from ..ir.nodes import Call, Input, Node, Op, Pack, Static
 from ..ir.printer import print_ir
 from ..ir.traversal import eager, walk
 from ..pipeline import Program, stages
 from ..rewrite.batch_axioms import Batch
 from ..setting import Setting
 from .driver import Driver
+from .survey import PieceSurvey, Survey
 from .tables import format_table
 
 
@@ -29,16 +33,15 @@ class NeedsData(Exception):
     """Raised by a stand-in for a grounding."""
 
 
-def regions_of(program: Program) -> list[Region]:
-    return [
-        node.value
-        for node in walk(program.results)
-        if isinstance(node, Static) and isinstance(node.value, Region)
-    ]
+def regions_of(results: Sequence[Node]) -> list[Region]:
+    """Those in pieces too."""
+    values = [node.value for node in walk(results) if isinstance(node, Static)]
+    inner = [cast(Graph, each.function).results for each in values if isinstance(each, Piecewise)]
+    return [*(each for each in values if isinstance(each, Region)), *chain(*map(regions_of, inner))]
 
 
 def code(program: Program) -> str:
-    tops = [program.graph, *(region.whole for region in regions_of(program))]
+    tops = [program.graph, *(region.whole for region in regions_of(program.results))]
     graphs = [graph for top in tops for graph in top.family()]
     names = {graph: f"{graph.name}_{at}" if at else graph.name for at, graph in enumerate(graphs)}
     texts = []
@@ -66,11 +69,18 @@ def show_stages(driver: Driver, setting: Setting) -> dict[str, str]:
 
 def explain(driver: Driver, setting: Setting, arguments: Sequence[Any], guess: bool = False) -> str:
     """With `guess`, sizes that the arguments cannot give are left open."""
-    program, batches = driver.find(setting), driver.task.batches
-    measure = partial(_measure, program, arguments, guess)
+    return driver.attempt(setting, partial(_explain, driver.task.batches, arguments, guess))
+
+
+def _explain(
+    batches: Sequence[Batch], arguments: Sequence[Any], guess: bool, program: Program, room: Room
+) -> str:
     called = [node for node in eager(program.results) if isinstance(node, Call)]
     shapes = [pack(cast(Pack, batch).items[0] for batch in call.batches) for call in called]
-    measured = measure([*shapes, *program.work])
+    first, _ = cast(Op, program.results[0]).operands
+    survey = Survey(program.results, [*shapes, *program.work])
+    wanted = [first, survey.pieces(), survey.lists(), survey.activations(), *shapes, *program.work]
+    _, pieces, _lists, activations, *measured = _measure(program, arguments, guess, wanted)
     groundings: dict[str, list[int | None]] = {}
     for call, found in zip(called, measured, strict=False):
         groundings.setdefault(str(call.subject), []).append(found and sum(map(prod, found)))
@@ -78,40 +88,64 @@ def explain(driver: Driver, setting: Setting, arguments: Sequence[Any], guess: b
         (name, str(len(found)), "depends on the data" if None in found else f"{sum(filter(None, found)):,}")
         for name, found in groundings.items()
     ]
-    works = {found[0]: Work(*found) for found in measured[len(called) :] if found is not None}
-    in_loops = {reduction for region in regions_of(program) for reduction in region.in_loops(works)}
-    rows, always = [], []
-    for node in program.work:
-        reduction, _, _, on_demand = cast(
-            Any, (getattr(part, "value", part) for part in cast(Pack, node).items)
-        )
-        title = (reduction.origin.axioms, reduction.origin.title + ", if nearly false" * on_demand)
-        if (work := works.get(reduction)) is None:
-            rows.append((*title, "depends on the data", "", "", ""))
-            continue
-        plan = reduction.plan_in_loops(work.sizes) if reduction in in_loops else work.plan
-        always += [] if on_demand else [(plan, sum(work.sizes[axis] for axis in reduction.lists))]
-        strategy, sizes = (
-            "join, " * bool(reduction.lists) + str(plan),
-            " x ".join(f"{n:,}" for n in work.sizes),
-        )
-        rows.append((*title, sizes, strategy, f"{plan.visits:,}", _bytes(4 * plan.elements)))
-    peak, listed = max((plan.elements for plan, _ in always), default=0), sum(count for _, count in always)
+    table = _Table(regions_of(program.results))
+    table.add_pieces(pieces or ())
+    table.add([Work(*found) for found in measured[len(called) :] if found is not None])
+    for node, found in zip(program.work, measured[len(called) :], strict=True):
+        if found is None:
+            reduction, *_, on_demand = (getattr(part, "value", None) for part in cast(Pack, node).items)
+            table.rows.append((*_title(reduction, on_demand), "depends on the data", "", "", ""))
+    saved = min(sum(activations or ()), room.size)
+    # Building a list takes about as much again as the list does.
+    peak = max(2 * room.peak, room.used + saved + table.peak)
     sections = [
         f"Axioms: {sum(len(batch.places) for batch in batches):,}. Groups of one shape: {len(batches):,}.",
         format_table(("grounding", "calls", "rows"), counts) if counts else "No grounding is called.",
-        format_table(("axioms", "aggregation", "instances", "strategy", "work", "memory"), rows),
-        f"Work: {sum(plan.visits for plan, _ in always):,} elements.\n"
-        f"Peak memory: about {_bytes(4 * peak)} in float32, besides the groundings'.\n"
-        f"Lists: {listed:,} tuples, taking another {_bytes(8 * listed)} for each variable.",
+        format_table(("axioms", "aggregation", "instances", "strategy", "work", "memory"), table.rows),
+        f"Work: {table.visits:,} elements.\n"
+        f"Peak memory: about {_bytes(peak)} in float32, besides the inputs and the groundings' outputs.",
     ]
     return "\n\n".join(sections)
 
 
+class _Table:
+    """A row for each aggregation."""
+
+    def __init__(self, regions: Sequence[Region]) -> None:
+        self._regions = regions
+        self.rows: list[tuple[str, ...]] = []
+        self.visits = self.peak = 0
+
+    def add(self, work: Sequence[Work], pieces: int = 0, lists: int = 0) -> None:
+        """With `pieces`, the work is that of one of them, whose lists take that many bytes."""
+        works = {each.reduction: each for each in work}
+        in_loops = {reduction for region in self._regions for reduction in region.in_loops(works)}
+        for reduction, each in works.items():
+            plan = reduction.plan_in_loops(each.sizes) if reduction in in_loops else each.plan
+            visits, size = plan.visits * max(pieces, 1), 4 * plan.elements + 2 * lists
+            if not each.on_demand:
+                self.visits, self.peak = self.visits + visits, max(self.peak, size)
+            strategy = f"about {pieces:,} such pieces, " * (pieces > 1) + "join, " * bool(reduction.lists)
+            sizes = " x ".join(f"{n:,}" for n in each.sizes)
+            self.rows.append(
+                (*_title(reduction, each.on_demand), sizes, f"{strategy}{plan}", f"{visits:,}", _bytes(size))
+            )
+
+    def add_pieces(self, surveys: Sequence[PieceSurvey], outer: int = 1) -> None:
+        for each in surveys:
+            self.add_pieces(each.inner, outer * each.pieces)
+            self.add(each.work, outer * each.pieces, each.peak)
+
+
+def _title(reduction: Any, on_demand: Any) -> tuple[str, str]:
+    return reduction.origin.axioms, reduction.origin.title + ", if nearly false" * on_demand
+
+
 def _measure(program: Program, arguments: Sequence[Any], guess: bool, nodes: Sequence[Node]) -> list[Any]:
+    graph = Graph("sizes", program.graph.parameters, nodes, program.graph.device, asks=True)
     try:
         with torch.random.fork_rng(devices=[]), trial():
-            return list(Graph("sizes", program.graph.parameters, nodes, program.graph.device)(*arguments))
+            return list(graph(*arguments))
     except (NeedsData, BindingError):
         if not guess:
             raise

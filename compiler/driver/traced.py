@@ -14,14 +14,14 @@ from .registry import DRIVERS
 
 def traced_graph(
     driver: Any, kinds: tuple[Kind, ...], device: torch.device, mode: Mode
-) -> Callable[..., Any]:
-    place, traceable = _compile(driver.key, tuple(map(tuple, kinds)), str(device), tuple(mode))
-    graph = driver.traced[place].graph
-    return graph if traceable else torch.compiler.disable(graph.__call__)  # type: ignore[no-any-return]
+) -> Callable[..., Any] | None:
+    """None if the program cannot be traced."""
+    place = _compile(driver.key, tuple(map(tuple, kinds)), str(device), tuple(mode)[:3])
+    return None if place is None else driver.traced[place].graph
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _compile(key: str, kinds: tuple[Any, ...], device: str, mode: tuple[bool, ...]) -> tuple[int, bool]:
+def _compile(key: str, kinds: tuple[Any, ...], device: str, mode: tuple[Any, ...]) -> int | None:
     """The tracer runs this as plain Python, and takes the result for a constant."""
     driver = DRIVERS[key]
     setting = Setting(
@@ -32,11 +32,9 @@ def _compile(key: str, kinds: tuple[Any, ...], device: str, mode: tuple[bool, ..
         (usage.symbols[name].role, kind.form) for name, kind in zip(usage.names, setting.kinds, strict=True)
     ]
     reads_values = setting.mode.validate or ("exponent", "data") in forms
-    traceable = not (reads_values or any(has(node, Trait.DYNAMIC) for node in walk(program.results)))
-    if traceable:
-        list(program.graph.family())  # emits every graph now, which the tracer could not follow
-    else:
-        program = driver.find(setting._replace(mode=Mode(*mode)))
+    if reads_values or any(has(node, Trait.DYNAMIC) for node in walk(program.results)):
+        return None
+    list(program.graph.family())  # emits every graph now, which the tracer could not follow
     if program not in driver.traced:
         driver.traced.append(program)
-    return driver.traced.index(program), traceable
+    return int(driver.traced.index(program))

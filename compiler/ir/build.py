@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, cast
 
 import torch
 
+from ...runtime.tensors.room import Windows
 from ...runtime.truth.primitives import Primitive
 from . import operations as ops
 from .nodes import (
@@ -26,6 +27,7 @@ from .nodes import (
     Static,
     Take,
     View,
+    Window,
 )
 
 
@@ -50,6 +52,22 @@ def ordered(axes: Iterable[Axis]) -> Axes:
 
 def axes_of(nodes: Iterable[Node]) -> Axes:
     return ordered(axis for node in nodes for axis in node.axes)
+
+
+def windows_of(axes: Iterable[Axis]) -> Windows:
+    return tuple(sorted({name for axis in axes for name in axis.windows}))
+
+
+def can_outgrow(axes: Axes) -> bool:
+    """Whether a tensor with these axes can be larger than the inputs: it is along a list, or a product."""
+    own = [axis for axis in axes if axis.order[0] in (0, 1) and axis.size is not None]
+    return len(own) > 1 or any(axis.listed for axis in own)
+
+
+def window_of(index: Node) -> Window | None:
+    """The window, if the index is just its rows."""
+    is_rows = isinstance(index, Op) and index.primitive is ops.ROWS_IN
+    return cast(Window, index.inputs[0]) if is_rows else None
 
 
 def size_of(axis: Axis) -> Node:

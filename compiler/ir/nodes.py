@@ -17,6 +17,7 @@ from ...runtime.data.subjects import Subject
 from ...runtime.execute.reductions import Origin, Reduction
 from ...runtime.interning import interned
 from ...runtime.limits import Limits
+from ...runtime.tensors.room import Windows
 from ...runtime.truth.aggregators import Reducer
 from ...runtime.truth.primitives import Primitive, Trait
 
@@ -28,6 +29,7 @@ class Axis:
     order: tuple[int, int]
     size: Node | None = None  # None for an axis of a table or an output, which is only ever indexed
     listed: bool = False  # it runs over the tuples that a guard lets pass
+    windows: Windows = ()  # that its size grows with, the outermost first
 
 
 Axes = tuple[Axis, ...]
@@ -213,6 +215,22 @@ class Lazy(Node):
     results: Nodes
 
 
+class Window(Node):
+    """A slice of the rows of a domain or of a relation: those that one piece covers."""
+
+    size: Node  # of the whole
+    name: int
+
+
+class Pieces(Node):
+    """The results for each of some pieces, which together cover the windows' wholes once."""
+
+    windows: Nodes
+    results: Nodes
+    may_split: bool
+    origin: Origin
+
+
 class Pullback(Node):
     """Each read is a linear function of the source. This sums their transposes, each applied to its move."""
 
@@ -229,6 +247,7 @@ class Site(Node):
     pools: Nodes
     indexes: Nodes
     bounds: Nodes
+    recipes: Node  # or NOTHING; how arithmetic makes the callable's arguments of these
     subject: Subject
     origins: tuple[Hashable, ...]
 
@@ -240,7 +259,7 @@ class Output(Node):
 
 
 class Call(Node):
-    """A callable's outputs for some batches, each a Pack of a shape and the arguments."""
+    """A callable's outputs for some batches, each a Pack of the fields of a Batch."""
 
     callee: Node
     batches: Nodes

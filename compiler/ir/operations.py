@@ -1,15 +1,16 @@
 """The primitives that only torch evaluates. Those that loops can evaluate too are in `runtime/truth`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...runtime.data import calls, checks, values
-from ...runtime.execute import ranks, reductions
-from ...runtime.joins import equations, lists, relations, sampling
-from ...runtime.tensors import indexing
+from ...runtime.data import batches, calls, checks, demands, values
+from ...runtime.execute import pieces, ranks, reductions
+from ...runtime.joins import equations, lists, ranges, relations, sampling
+from ...runtime.tensors import indexing, keys
 from ...runtime.tensors.memo import Memo, Unchanged
 from ...runtime.truth import edges, moves
 from ...runtime.truth.primitives import Primitive, Trait
@@ -58,9 +59,17 @@ COLUMN = _of(relations.column)
 TABLE_SIZE = _of(relations.table_size)
 ALIGNED_LENGTH = _of(relations.aligned_length)
 UNION = _of(relations.union)
-FIND = _of(relations.find)
+FIND = Primitive("find", relations.find, scratch=4)
 BLOCK = _of(relations.block)
 PASSING = _of(lists.passing, Trait.DYNAMIC)
+KEYS = _of(lists.keys)
+EQUAL_PARTNERS = _of(lists.equal_partners, Trait.DYNAMIC)
+PARTNERS_IN_RANGE = _of(ranges.partners_in_range, Trait.DYNAMIC)
+GROUPING = _of(lists.grouping, Trait.DYNAMIC)
+RUNS = _of(lists.runs, Trait.DYNAMIC)
+EXTENDING = _of(lists.extending, Trait.DYNAMIC)
+PREFER_JOINS = _of(ranges.prefer_joins)
+DISTINCT = _of(keys.distinct, Trait.DYNAMIC)
 MATCHING = _of(lists.matching, Trait.DYNAMIC)
 UNCHANGED = Primitive("unchanged", Unchanged.read, traits=Trait.STABLE | Trait.DYNAMIC)
 UNRAVEL = _of(indexing.unravel)
@@ -68,7 +77,14 @@ CROSSING = _of(lists.crossing)
 SOLVE = _of(equations.solve, Trait.DYNAMIC)
 SAMPLING = _of(sampling.sampling, Trait.RANDOM | Trait.DYNAMIC)
 HAS_ROWS = _of(checks.has_rows)
-DEMAND = _of(calls.demand, Trait.DYNAMIC)
+SAMPLE_OF_PIECES = _of(sampling.sample_of_pieces, Trait.RANDOM | Trait.DYNAMIC)
+DEMAND = _of(demands.demand, Trait.DYNAMIC)
+MAKE_ROOM = _of(demands.make_room)
+KNOWN = _of(demands.Known, Trait.DYNAMIC)
+KNOWN_COLUMN = _of(demands.KnownColumn)
+PLACE_AMONG = Primitive("place_among", demands.Known.find, scratch=3)
+PLACES_AMONG = _of(demands.places_among)
+PICKED = _of(batches.Picked)
 EXTEND = _of(calls.extend)
 ROW_COUNT = _of(calls.length)
 LENGTH = Primitive("length", len)
@@ -82,6 +98,17 @@ EXPAND = _of(indexing.expand)
 SCATTER = _of(indexing.scatter)
 SPLIT_ROWS = _of(indexing.split_rows)
 SUM_OVER = Primitive("sum_over", torch.sum)
+
+# Pieces
+PIECES = _of(pieces.Pieces, Trait.DYNAMIC | Trait.OPAQUE)
+WINDOW_LENGTH = Primitive("window_length", lambda window: window.stop - window.start)
+ROWS_IN = _of(pieces.rows_in)
+NARROWED = _of(pieces.narrowed)
+MERGED_PIECES = _of(pieces.merged_pieces)
+SUMMED_PIECES = _of(pieces.summed_pieces)
+PLACED_PIECES = _of(pieces.placed_pieces)
+LEAST_OF_PIECES = _of(pieces.least_of_pieces)
+SLICE = Primitive("slice", partial(slice, 0))
 
 # Blueprints
 BLUEPRINT = _of(blueprint.Blueprint)
@@ -101,6 +128,7 @@ THEN = Primitive("then", lambda _checked_first, value: value)
 
 # Whole calls
 CHECK_WORK = _of(reductions.check_work)
+ANSWER_FITS = _of(checks.answer_fits)
 KEPT = Primitive("kept", Memo.run)
 RUN_REGION = Primitive("run_region", lambda region, *values: region.run(*values), traits=Trait.OPAQUE)
 # A result may be a kept tensor, the user's own, or one that is saved for the backward pass.

@@ -11,13 +11,14 @@ from fol.errors import BindingError
 
 from ...runtime.truth import logs
 from ...runtime.truth import primitives as prims
-from ...runtime.truth.aggregators import Aggregate, Extreme, Mean, Opposite, Product, Reducer, Sum, Total
+from ...runtime.truth.aggregators import Aggregate, Extreme, Mean, Opposite, Product, Reducer, Sum
 from ...runtime.truth.logs import Side
 from ...runtime.truth.primitives import Trait
 from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import op, pointwise
 from ..ir.nodes import NOTHING, Axes, Map, Node, has
+from .counts import mass_of
 from .scope import LIKE, Scope
 
 
@@ -54,7 +55,9 @@ class Aggregation:
     p: Node
     universal: bool  # true if there are no instances
     sharded: bool = False
-    whole: Scope | None = None  # all the instances, if the scope leaves out some that have the vacuous value
+    count: Node | None = (
+        None  # of all the instances, if the scope leaves out some that have the vacuous value
+    )
     weights: Node = NOTHING
 
     def result(self, body: Callable[[Side], Node], want: Want) -> Node:
@@ -84,10 +87,19 @@ class Aggregation:
                 weights = weights if reducer.averages else pointwise(prims.ABOVE, weights, 0)
         if lists:
             values = over(values, lists, weights=weights, parents=scope.parents, graded=True)
-        if self.whole is not None:
+        if not (scope.windows or self.count or self.sharded):
+            return values
+        mass = mass_of(scope, _product([self.weights, scope.repeats]), exact=self.count is not None)
+        if scope.windows:
+            axes = build.axes_of([values, mass])
+            pieces = scope.pieces(
+                [build.aligned(each, axes) for each in (values, mass)], reducer.decomposable
+            )
+            merged = op(ops.MERGED_PIECES, pieces, build.windows_of(axes), reducer, self.p, vacuous)
+            values, mass = (build.item(merged, at, axes) for at in range(2))
+        if self.count is not None:
             # Two parts merge: these instances, and all the rest.
-            mass, both = self._mass(dense, lists), build.members_axis(2)
-            rest = pointwise(prims.SUBTRACT, _times(_ONE, self.whole.own_axes), mass)
+            rest, both = pointwise(prims.SUBTRACT, self.count, mass), build.members_axis(2)
             others = pointwise(prims.LIKE, build.const([vacuous], dtype=torch.float64), LIKE)
             parts, masses = (
                 build.stacked(pair, both, [None] * 2) for pair in ([values, others], [mass, rest])
@@ -99,25 +111,12 @@ class Aggregation:
         if not reducer.decomposable:
             message = 'to run across ranks, an aggregator must declare the law "decomposable"'
             raise BindingError(message, scope.span)
-        mass = build.aligned(self._mass(dense, lists), values.axes)
+        mass = build.aligned(mass, values.axes)
         return op(ops.ACROSS_RANKS, values, mass, reducer, self.p, vacuous, axes=values.axes)
 
     def _share(self, weights: Node, axes: Axes) -> Node:
         over = tuple(axis for axis in axes if axis in weights.axes)
         return self.scope.share(weights, over) if over else pointwise(prims.WIDEN, weights)
-
-    def _mass(self, dense: Axes, lists: Axes) -> Node:
-        """The number of instances."""
-        weights = _product([self.scope.own_mask, self.scope.repeats])
-        mass = _times(_ONE if weights is NOTHING else self._share(weights, dense), dense)
-        return self.scope.reduce(mass, lists, Total(False), parents=self.scope.parents) if lists else mass
-
-
-_ONE = build.const([1.0], dtype=torch.float64)
-
-
-def _times(number: Node, axes: Axes) -> Node:
-    return build.chained(prims.MULTIPLY, [number, *map(build.size_of, axes)])
 
 
 def _product(weights: list[Node]) -> Node:

@@ -4,20 +4,22 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from fol.syntax.core import Atom, Term
+from fol.syntax.core import Atom, Term, Variable, descendants
 
 from ...runtime.data.subjects import Subject
+from ...runtime.execute.reductions import Origin
 from ...runtime.truth import primitives as prims
 from ...runtime.truth.logs import Side
 from ..ir import build
 from ..ir import operations as ops
-from ..ir.build import const, op, pack, pointwise, take
+from ..ir.build import const, item, op, pack, pointwise, take
 from ..ir.nodes import NOTHING, Axis, Node, Pending
+from ..ir.pieces import in_every_piece
 from ..ir.traversal import substitute
-from ..rewrite.templates import Choice, Option
+from ..rewrite.templates import Choice, Counter, Option
 from .conditions import Conditions
-from .scope import LIKE, Scope, conjunction
-from .terms import Terms
+from .scope import LIKE, InRun, Scope, conjunction
+from .terms import Pooled, Terms
 
 # From a grounding's output and the side that is wanted, to the values that atoms pick from.
 Activation = Callable[[Node, Subject, Side], Node]
@@ -30,7 +32,7 @@ class Atoms:
         self.terms, self.inputs, self._activation, self._absent = terms, terms.inputs, activation, absent
         self.tables: dict[str, Node] = {}
         self._outputs: dict[Node, None] = {}
-        self._uses: dict[str, dict[Node, None]] = {}
+        self._uses: dict[str, dict[tuple[Node, Origin], None]] = {}
         self._guarded: set[str] = set()
 
     def atom(self, atom: Atom, scope: Scope, side: Side) -> Node:
@@ -85,8 +87,9 @@ class Atoms:
             subject = self.inputs.subject(name)
             table = self._as_floats(self.inputs.table(name), subject)
             if name in self._guarded:
+                uses = {use: in_every_piece(use, origin) for use, origin in self._uses[name]}
                 resolved[pending] = op(
-                    ops.ADMIT_USED, table, subject, build.lazy(self._uses[name]), axes=table.axes
+                    ops.ADMIT_USED, table, subject, build.lazy(uses.values()), axes=table.axes
                 )
             else:
                 resolved[pending] = _checked(table, subject)
@@ -111,7 +114,7 @@ class Atoms:
             NOTHING if member is None or member in scope.indexes else self.conditions.lower(member, scope)
         )
         if self.inputs.kind(name).form == "callable":
-            output = self.terms.call_symbol(name, arguments, scope, present)
+            output = self._call(name, arguments, scope, present)
             source = _checked(self._as_floats(build.node_of(output.pool), subject), subject)
             indexes = [output.rows]
         else:
@@ -127,6 +130,34 @@ class Atoms:
         value = take(self._activation(source, subject, side), dict(zip(source.axes, indexes, strict=True)))
         return value if present is NOTHING else pointwise(prims.WHERE, present, value, self._absent(side))
 
+    def _call(self, name: str, arguments: Sequence[Term], scope: Scope, present: Node) -> Pooled:
+        """A list that is crossed with more is first cut down to what this atom can tell apart."""
+        variables = [part for term in arguments for part in descendants(term) if isinstance(part, Variable)]
+        axes = build.axes_of(scope.indexes[each.name] for each in variables if each.name in scope.indexes)
+        lists = [axis for axis in axes if axis.listed]
+        has_runs = any(isinstance(mask.formula, InRun) for mask in scope.masks)
+        if len(lists) != 1 or len(axes) < 2 or has_runs or present is not NOTHING:
+            return self.terms.call_symbol(name, arguments, scope, present)
+        variables += [
+            part for mask in scope.masks for part in descendants(mask.formula) if isinstance(part, Variable)
+        ]
+        names = [
+            *(each.name for each in variables),
+            *(key for key in scope.indexes if isinstance(key, Counter)),
+        ]
+        columns = {
+            scope.indexes[key]: None
+            for key in names
+            if key in scope.indexes and lists[0] in scope.indexes[key].axes
+        }
+        found = op(ops.DISTINCT, pack(columns))
+        fewer, axis = scope.with_axis(op(ops.LENGTH, item(found, 0)), listed=True, windows=lists[0].windows)
+        fewer = fewer.without_axes({lists[0]: item(found, 0, (axis,))})
+        for mask in scope.masks:
+            fewer = fewer.masked(mask.formula, self.conditions.lower(mask.formula, fewer), mask.depth)
+        output = self.terms.call_symbol(name, arguments, fewer)
+        return output._replace(rows=take(output.rows, {axis: item(found, 1, (lists[0],))}))
+
     def _table(self, name: str) -> Node:
         if name not in self.tables:
             table = self._as_floats(self.inputs.table(name), self.inputs.subject(name))
@@ -137,7 +168,8 @@ class Atoms:
         axes = build.axes_of(indexes)
         needed = conjunction([self.terms.needed(scope, axes), present])
         marks = const([True], dtype=torch.bool) if needed is NOTHING else needed
-        self._uses.setdefault(name, {})[pack(build.aligned(node, axes) for node in (*indexes, marks))] = None
+        use = pack(build.aligned(node, axes) for node in (*indexes, marks))
+        self._uses.setdefault(name, {})[use, scope.origin] = None
         if scope.is_guarded:
             self._guarded.add(name)
 

@@ -10,7 +10,7 @@ from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import const, op, pointwise, take
 from ..ir.nodes import Iota, Node
-from .scope import Scope, conjunction
+from .scope import InRun, Scope, conjunction
 from .terms import Terms
 
 
@@ -37,6 +37,10 @@ class Conditions:
 
     def _lower(self, formula: Formula, scope: Scope) -> Node:
         match formula:
+            case InRun():
+                return pointwise(
+                    prims.NOT_ABOVE, scope.indexes[formula, "place"], scope.indexes[formula, "last"]
+                )
             case core.Truth(value):
                 return const([value], dtype=torch.bool)
             case core.Comparison(symbol, left, right):
@@ -55,7 +59,8 @@ class Conditions:
                 )
             case core.Atom(name):
                 keys = self.relation_keys(formula, scope)
-                if all(isinstance(key, Iota) for key in keys) and len(set(keys)) == len(keys) > 1:
+                are_runs = all(isinstance(key, Iota) or build.window_of(key) for key in keys)
+                if are_runs and len(set(keys)) == len(keys) > 1:
                     return pointwise(ops.BLOCK, self._inputs.relation(name), *keys)
                 return pointwise(prims.NOT_BELOW, self.place(formula, scope), 0)
             case core.Not(operand):

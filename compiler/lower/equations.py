@@ -7,7 +7,6 @@ of their work. Each variable is then one aggregation, over the edges of its laye
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -16,10 +15,8 @@ from fol.syntax.core import And, Formula, Or, Quantifier, Variable
 
 from ...runtime.joins.equations import Layer
 from ...runtime.truth import primitives as prims
-from ...runtime.truth.aggregators import Aggregate, Extreme, Mean, Opposite, Reducer, Sum
-from ...runtime.truth.logics import PROBABILISTIC_SUM
+from ...runtime.truth.aggregators import Aggregate, Extreme
 from ...runtime.truth.logs import Side
-from ...runtime.truth.primitives import Primitive
 from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import ROWS, item, op, pack, pointwise, take
@@ -28,6 +25,7 @@ from ..options import Semantics
 from ..rewrite.linear_equations import Equation, linear_equation, variables_in
 from .aggregation import Aggregation, Want
 from .guards import Guards
+from .products import as_product, operations
 from .scope import LIKE, Scope
 
 
@@ -38,19 +36,15 @@ class Factored(NamedTuple):
 
 
 def factored(node: Quantifier, aggregate: Aggregate, semantics: Semantics) -> Factored | None:
-    laws, equation = semantics.logic.laws, linear_equation(node)
-    if equation is None or not isinstance(node.body, And | Or) or not {"multiplicative", "de_morgan"} <= laws:
+    equation, product = linear_equation(node), as_product(node.body, aggregate, semantics)
+    if equation is None or product is None or not isinstance(node.body, And | Or):
         return None
-    side, reducer = Side.TRUTH if isinstance(node.body, And) else Side.FALSITY, aggregate.reducer
-    if isinstance(reducer, Extreme):  # the least truth is the greatest falsity
-        aggregate = Aggregate(replace(reducer, largest=reducer.largest == (side is aggregate.side)), side)
-    if aggregate.side is not side or not isinstance(reducer, Mean | Sum | Extreme):
-        return None
+    operands, aggregate = product
     sizes = dict(zip(node.variables, map(abs, equation.coefficients), strict=True))
     factors: dict[Variable, list[Formula]] = {
         variable: [] for variable in sorted(sizes, key=sizes.__getitem__)
     }
-    for operand in node.body.operands:
+    for operand in operands:
         first, *more = variables_in(operand, sizes) or [next(iter(factors))]
         if more:
             return None
@@ -93,7 +87,7 @@ def lower_factored(
 
     def last_edges(wanted: Side) -> Node:
         """Either side has a pass of its own, as 1 minus the other would round small values away."""
-        connective, step = _operations(reducer, wanted is side)
+        connective, step = operations(reducer, wanted is side)
         unit = build.const([Side.TRUTH.crisp(wanted is side, in_log)], dtype=torch.float64)
         so_far: Node = NOTHING
         for scope, layer, formulas in steps:
@@ -114,20 +108,12 @@ def lower_factored(
     return pointwise(prims.LIKE, whole.result(last_edges, want), LIKE)
 
 
-def _operations(reducer: Reducer, is_product: bool) -> tuple[Primitive, Reducer]:
-    """What joins the factors, and what merges paths, on the side of the product or on the other."""
-    in_log = reducer.in_log
-    step = Mean(in_log) if isinstance(reducer, Sum) else reducer
-    if is_product:
-        return prims.ADD if in_log else prims.MULTIPLY, step
-    step = replace(step, largest=not step.largest) if isinstance(step, Extreme) else Opposite(in_log, step)
-    return (in_log and PROBABILISTIC_SUM.in_log) or PROBABILISTIC_SUM, step
-
-
 def _along_edges(scope: Scope, layer: Node, outer: Sequence[Axis], guards: Guards) -> Scope:
     """The outer axes and the variable's become the list of the layer's edges."""
     own = scope.axes[-1]
-    scope, edges = scope.with_axis(op(ops.LENGTH, item(layer, 0)), listed=True)
+    scope, edges = scope.with_axis(
+        op(ops.LENGTH, item(layer, 0)), listed=True, windows=build.windows_of(outer)
+    )
     columns = {(Layer, name): item(layer, at, (edges,)) for at, name in enumerate(Layer._fields[:-1])}
     places = op(ops.UNRAVEL, columns[Layer, "rows"], pack(map(build.size_of, outer)))
     pointers = {axis: item(places, at, (edges,)) for at, axis in enumerate(outer)}

@@ -8,27 +8,39 @@ become one. A condition on several axes that lists nothing, such as `x != y` alo
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import reduce
 from math import inf, prod
 
-from fol.syntax.core import Atom, Comparison, Formula, Individual, Or, Variable
+from fol.syntax.core import Atom, Comparison, Formula, Individual, Or, Variable, descendants
 
 from ...runtime import thresholds
+from ...runtime.tensors.room import Windows
 from ...runtime.truth import primitives as prims
 from ..ir import build
 from ..ir import operations as ops
-from ..ir.build import item, op, pack, pointwise
-from ..ir.nodes import NOTHING, Axes, Indexes, Iota, Node, Parameter
+from ..ir.build import ROWS, op, pack, pointwise, take
+from ..ir.nodes import Axes, Axis, Iota, Node, Parameter
+from ..ir.pointing import at_instances
 from ..rewrite.flatten_connectives import conjuncts
 from ..rewrite.templates import Slot
-from .conditions import Conditions
-from .scope import Scope, Trial, conjunction
-from .terms import Terms
+from .links import Link, cannot_fail, find_link, join
+from .lists import Lists
+from .scope import Scope, conjunction
 
 
-class Guards:
-    def __init__(self, lowering: Terms, enabled: bool) -> None:
-        self.terms, self.inputs, self.enabled = lowering, lowering.inputs, enabled
-        self.conditions = Conditions(lowering)
+class Guards(Lists):
+    def bind(self, scope: Scope, variables: Sequence[Variable], guard: Formula | None) -> Scope:
+        """In pieces, a variable gets a window, unless it takes its rows from a relation, which gets one."""
+        if not self.inputs.mode.in_pieces:
+            return reduce(self.terms.bind, variables, scope)
+        joins = [each for each in conjuncts(guard) if self._is_input(each)] if guard and self.enabled else []
+        joined = {part for each in joins for part in descendants(each)}
+        scope = replace(scope, in_pieces=True)
+        for variable in variables:
+            if variable not in joined:
+                scope = scope.with_window(self.terms.size(variable), variable.name)
+            scope = self.terms.bind(scope, variable)
+        return scope
 
     def guard(self, scope: Scope, guard: Formula, has_light_body: bool = False) -> Scope:
         conditions = list(conjuncts(guard))
@@ -41,61 +53,52 @@ class Guards:
         rest = [condition for condition in conditions if not self._is_safe_join(condition)]
         while safe:
             best = min(safe, key=lambda condition: self._urgency(condition, scope))
-            safe.remove(best)
-            scope = self._restrict(scope, best)
-        for condition in rest:
-            if has_light_body and condition is rest[-1] and self._is_cheap_mask(condition, scope):
-                scope = scope.masked(condition, self.conditions.lower(condition, scope))
+            together = self._narrowing_one_variable(best, safe, scope)
+            scope = self._extend(scope, together) if len(together) > 1 else self._restrict(scope, best)
+            safe = [condition for condition in safe if condition != best and condition not in together]
+        while rest:
+            used = rest[:1]
+            if has_light_body and len(rest) == 1 and self._is_cheap_mask(rest[0], scope):
+                scope = scope.masked(rest[0], self.conditions.lower(rest[0], scope))
+            elif link := self._link(scope, rest):
+                scope = self.without_runs(scope, (*link.left, *link.right))
+                if link := self._link(scope, rest):
+                    in_runs = self.inputs.mode.in_pieces or not scope.visits_all
+                    scope, used = join(self, scope, link, in_runs), link.used
+                else:
+                    continue
             else:
-                scope = self._restrict(scope, condition)
+                scope = self._restrict(scope, rest[0])
+            rest = [condition for condition in rest if not any(condition is each for each in used)]
+        self._probe(scope)
         return self.merge(scope, build.axes_of(scope.parents.values()))
 
-    def merge(self, scope: Scope, axes: Axes) -> Scope:
-        """One list of all the combinations of these axes."""
-        if len(axes) < 2:
-            return scope
-        sizes = pack(map(build.size_of, axes))
-        return self._list(
-            scope, axes, op(ops.CROSSING, sizes, self.inputs.device, self.inputs.limits, scope.span)
-        )
+    def _link(self, scope: Scope, conditions: Sequence[Formula]) -> Link | None:
+        is_sparse = self._is_sparse(scope)
+        link = find_link(self, scope, conditions, is_sparse or self.inputs.mode.in_pieces)
+        return link if link and (is_sparse or link.is_closed) else None
 
-    def sample(self, scope: Scope, draws: int) -> Scope:
-        parents = scope.parents
-        axes = tuple(sorted(scope.own_axes, key=lambda axis: axis not in build.axes_of(parents.values())))
-        segments, groups = build.node_of(None), build.node_of(1)
-        # Only the axis of a batch of axioms lies outside an outermost quantifier.
-        for outer, index in scope.outer.items():
-            if parents or outer in scope.own_mask.axes:
-                segments, groups, axes = index, build.size_of(outer), axes if parents else (outer, *axes)
-        guard, *shared = self._as_function(scope, axes) if scope.masks else [NOTHING]
-        drawn = op(
-            ops.SAMPLING,
-            draws,
-            pack(map(build.size_of, axes)),
-            segments,
-            groups,
-            guard,
-            self.inputs.device,
-            self.inputs.limits,
-            scope.span,
-            *shared,
-        )
-        scope, axis = scope.with_axis(op(ops.LENGTH, item(drawn, 0)), listed=True)
-        scope = replace(scope, repeats=item(drawn, -1, (axis,)))
-        return scope.without_axes({old: item(drawn, at, (axis,)) for at, old in enumerate(axes)})
+    def _is_sparse(self, scope: Scope) -> bool:
+        return scope.span in self.inputs.mode.sparse
 
-    def _as_function(self, scope: Scope, axes: Axes) -> list[Node]:
-        """The masks, as a function from combinations to the places that pass; then what it shares."""
-        count = Parameter((), ("candidates", scope.own_mask))
-        trial = Trial(replace(scope, masks=()))
-        # As indexes, the old axes follow the candidates through every filter.
-        scope = replace(scope, trial=trial).with_indexes({old: build.iota(old) for old in scope.axes})
-        scope, axis = scope.with_axis(count, listed=True)
-        indexes = {old: Parameter((axis,), at) for at, old in enumerate(axes)}
-        scope = self.follow(scope.with_indexes({count: build.iota(axis)}), indexes)
-        if scope.masks:
-            scope = self.filter(replace(scope, masks=()), build.expanded(scope.own_mask, scope.own_axes))
-        return [build.lazy([scope.indexes[count]], parameters=[count, *indexes.values()]), *trial.shared]
+    def _probe(self, scope: Scope) -> None:
+        """Has each call try whether the masks that could be joins let so few pass that they should be."""
+        if self._is_sparse(scope) or self.inputs.mode.in_pieces or self.inputs.mode.traced:
+            return
+        masks = [
+            mask.node
+            for mask in scope.masks
+            if mask.depth == scope.depth
+            and sum(build.fixed_size(axis) is None for axis in mask.node.axes) > 1
+            and (find_link(self, scope, [mask.formula], with_bounds=True) or self._links(mask.formula))
+        ]
+        if masks:
+            mask = conjunction(masks)
+            tried = Axis((1, scope.level))
+            pointers = {axis: Parameter((tried,), ("tried", at)) for at, axis in enumerate(mask.axes)}
+            trial = build.lazy(at_instances([mask], pointers), parameters=list(pointers.values()))
+            sizes = pack(map(build.size_of, mask.axes))
+            self.inputs.first.append(op(ops.PREFER_JOINS, sizes, self.inputs.device, trial, scope.span))
 
     def _is_cheap_mask(self, condition: Formula, scope: Scope) -> bool:
         """Whether it matches each instance's value with so few labels that trying all beats a join."""
@@ -110,15 +113,17 @@ class Guards:
 
     def _restrict(self, scope: Scope, condition: Formula) -> Scope:
         if isinstance(condition, Atom) and self._has_tuples(condition):
+            scope = self.without_runs(scope, build.axes_of(self.conditions.relation_keys(condition, scope)))
             keys = self.conditions.relation_keys(condition, scope)
             return self._join(scope, self.inputs.relation(condition.symbol), keys, condition)
-        if isinstance(condition, Or) and (variables := self._union_variables(condition)):
+        if isinstance(condition, Or) and (
+            self._is_safe_join(condition) or (self._is_sparse(scope) and self._links(condition))
+        ):
+            variables = _variables(condition)
+            scope = self.without_runs(scope, build.axes_of(scope.indexes[each.name] for each in variables))
             keys = [scope.indexes[variable.name] for variable in variables]
-            return self._join(scope, self._union(condition, variables, scope), keys, condition)
-        if isinstance(condition, Comparison) and condition.operator == "=":
-            left, right = self.terms.pair(condition.left, condition.right, scope)
-            if left.axes and right.axes and set(left.axes).isdisjoint(right.axes):
-                return self._match(scope, [self.terms.unchanged(left)], [self.terms.unchanged(right)])
+            union, windows = self._union(condition, variables, scope)
+            return self._join(scope, union, keys, condition, windows)
         node = self.conditions.lower(condition, scope)
         # A callable is expected to keep few.
         if (
@@ -127,91 +132,133 @@ class Guards:
             and self.inputs.kind(condition.symbol).form == "callable"
         ):
             return self.filter(scope, node)
-        return self._mask_or_filter(scope, condition, node, scope.depth)
+        return self.mask_or_filter(scope, condition, scope.depth)
 
-    def _join(self, scope: Scope, relation: Node, keys: Sequence[Node], name: Hashable) -> Scope:
+    def _join(
+        self, scope: Scope, relation: Node, keys: Sequence[Node], name: Hashable, windows: Windows = ()
+    ) -> Scope:
+        """With `windows`, the relation is that of one piece already."""
         axes = build.axes_of(keys)
         if len(axes) < 2 and not (len(keys) == 1 and isinstance(keys[0], Iota)):
             places = pointwise(ops.FIND, relation, *keys)
             holds = pointwise(prims.NOT_BELOW, places, 0)
             if axes:
                 return self.filter(scope.with_indexes({name: places}), holds)
-        scope, tuples = scope.with_axis(op(ops.LENGTH, relation), listed=True)
+        size = op(ops.LENGTH, relation)
+        if scope.in_pieces and not windows:
+            scope = scope.with_window(size)
+            scope, rows = scope.with_rows(scope.windows[-1], self.inputs.device, listed=True)
+        else:
+            scope, tuples = scope.with_axis(size, listed=True, windows=windows)
+            rows = build.iota(tuples)
         # Kept among the indexes, columns and keys follow every change of axes.
-        columns = {("column", at): op(ops.COLUMN, relation, at, axes=(tuples,)) for at in range(len(keys))}
+        columns = {
+            ("column", at): take(op(ops.COLUMN, relation, at, axes=(ROWS,)), {ROWS: rows})
+            if build.window_of(rows)
+            else op(ops.COLUMN, relation, at, axes=rows.axes)
+            for at in range(len(keys))
+        }
         scope = scope.with_indexes(
-            {name: build.iota(tuples), **columns, **{("key", at): key for at, key in enumerate(keys)}}
+            {name: rows, **columns, **{("key", at): key for at, key in enumerate(keys)}}
         )
         pending = list(range(len(keys)))
         while pending:
+            scope = self.without_runs(scope, scope.indexes[name].axes)
             first = min(pending, key=lambda at: isinstance(scope.indexes["key", at], Iota))
             group = [
                 at for at in pending if scope.indexes["key", at].axes == scope.indexes["key", first].axes
             ]
             pending = [at for at in pending if at not in group]
-            scope = self._equate(
-                scope, *([scope.indexes[side, at] for at in group] for side in ("key", "column"))
-            )
+            # A variable that takes the column's rows needs no plain list.
+            follows = [at for at in pending if isinstance(scope.indexes["key", at], Iota)]
+            scope = self._equate(scope, group)
+            for at in follows:
+                if self._can_follow(scope, [at]):
+                    scope, pending = self._equate(scope, [at]), [each for each in pending if each != at]
         return scope
 
-    def _equate(self, scope: Scope, keys: Sequence[Node], columns: Sequence[Node]) -> Scope:
-        if len(keys) == 1 and isinstance(keys[0], Iota) and keys[0].axes != columns[0].axes:
+    def _can_follow(self, scope: Scope, group: Sequence[int]) -> bool:
+        key, column = scope.indexes["key", group[0]], scope.indexes["column", group[0]]
+        return len(group) == 1 and isinstance(key, Iota) and key.axes[0] not in column.axes
+
+    def _equate(self, scope: Scope, group: Sequence[int]) -> Scope:
+        keys, columns = ([scope.indexes[side, at] for at in group] for side in ("key", "column"))
+        if self._can_follow(scope, group):
             return self.follow(scope, {keys[0].axes[0]: columns[0]})
         if keys[0].axes and set(keys[0].axes).isdisjoint(columns[0].axes):
-            return self._match(scope, keys, columns)
+            return self.match(scope, keys, columns, self.inputs.mode.in_pieces or scope.only_counts)
         equal = [pointwise(prims.EQUAL, key, column) for key, column in zip(keys, columns, strict=True)]
         return self.filter(scope, conjunction(equal))
 
-    def _match(self, scope: Scope, left: Sequence[Node], right: Sequence[Node]) -> Scope:
-        a, b = left[0].axes, right[0].axes
-        matched = op(ops.MATCHING, pack(left), len(a), pack(right), len(b), self.inputs.limits, scope.span)
-        return self._list(scope, (*a, *b), matched)
+    def _narrowing_one_variable(self, best: Formula, joins: Sequence[Formula], scope: Scope) -> list[Atom]:
+        """The relations that, like the best, link the tuples of one list to one new variable."""
 
-    def filter(self, scope: Scope, holds: Node) -> Scope:
-        return self._list(scope, holds.axes, op(ops.PASSING, holds))
+        def sides(join: Formula) -> tuple[Axes, Node] | None:
+            keys = self.conditions.relation_keys(join, scope) if isinstance(join, Atom) else []
+            new = [key for key in keys if isinstance(key, Iota) and not key.axes[0].listed]
+            old = build.axes_of(key for key in keys if key not in new)
+            is_own = len(new) == 1 and new[0].axes[0] in scope.own_axes
+            return (old, new[0]) if is_own and old and old[0].listed else None
 
-    def _mask_or_filter(self, scope: Scope, condition: Formula, node: Node, depth: int) -> Scope:
-        if self.enabled and len(node.axes) == 1 and node.axes[0] in scope.own_axes:
-            return self.filter(scope, node)
-        return scope.masked(condition, node, depth)
+        found = sides(best)
+        return [
+            each for each in dict.fromkeys(joins) if isinstance(each, Atom) and found and sides(each) == found
+        ]
 
-    def _list(self, scope: Scope, axes: Axes, pointers: Node) -> Scope:
-        scope, axis = scope.with_axis(op(ops.LENGTH, item(pointers, 0)), listed=True)
-        return self.follow(scope, {old: item(pointers, at, (axis,)) for at, old in enumerate(axes)})
+    def _extend(self, scope: Scope, atoms: Sequence[Atom]) -> Scope:
+        scope = self.without_runs(scope, build.axes_of(self.conditions.relation_keys(atoms[0], scope)))
+        options, values = [], []
+        for atom in atoms:
+            relation, keys = self.inputs.relation(atom.symbol), self.conditions.relation_keys(atom, scope)
+            (new,) = [at for at, key in enumerate(keys) if isinstance(key, Iota) and not key.axes[0].listed]
+            _, tuples = scope.with_axis(op(ops.LENGTH, relation))
+            columns = [op(ops.COLUMN, relation, at, axes=(tuples,)) for at in range(len(keys))]
+            values.append(columns.pop(new))
+            (variable,), old = keys.pop(new).axes, build.axes_of(keys)
+            options.append(op(ops.EQUAL_PARTNERS, self.keys(scope, keys, columns, (old, (tuples,)))))
+        most = op(ops.LENGTH, values[0])
+        scope = scope.with_window(most) if scope.in_pieces else scope
+        window, own = (scope.windows[-1], (scope.level,)) if scope.in_pieces else (op(ops.SLICE, most), ())
+        extended = op(ops.EXTENDING, pack(options), pack(values), window, (*build.windows_of(old), *own))
+        scope = self.listed(scope, (*old, variable), extended, own)
+        places = {atom: self.conditions.place(atom, scope) for atom in atoms}
+        holds = conjunction(pointwise(prims.NOT_BELOW, each, 0) for each in places.values())
+        return self.filter(scope.with_indexes(places), holds)
 
-    def follow(self, scope: Scope, pointers: Indexes) -> Scope:
-        masks, scope = scope.masks, scope.without_axes(pointers)
-        for mask in masks:
-            scope = self._mask_or_filter(
-                scope, mask.formula, self.conditions.lower(mask.formula, scope), mask.depth
-            )
-        return scope
-
-    def _union(self, condition: Or, variables: Sequence[Variable], scope: Scope) -> Node:
-        branches = []
+    def _union(self, condition: Or, variables: Sequence[Variable], scope: Scope) -> tuple[Node, Windows]:
+        """One that may be longer than the inputs covers only the variables' windows."""
+        named = {} if self._is_input(condition) else scope.named_windows
+        branches, start = [], Scope(scope.origin, named_windows=named).nested()
+        start = reduce(self.terms.bind, variables, start)
         for branch in condition.operands:
-            inner = Scope(scope.origin).nested()
-            for variable in variables:
-                inner = self.terms.bind(inner, variable)
-            inner = self.guard(inner, branch)
-            inner = self.merge(inner, inner.axes)
+            inner = self.as_one_list(self.guard(start, branch))
             branches.append(pack(inner.indexes[variable.name] for variable in variables))
-        return op(ops.UNION, *branches)
+        windows = build.windows_of(start.axes)
+        return op(ops.UNION, None if self._is_input(condition) else windows, *branches), windows
 
-    def _union_variables(self, condition: Or) -> list[Variable] | None:
-        """The variables, if every branch joins relations over just the same ones."""
-        found = []
-        for branch in condition.operands:
-            atoms = [atom for atom in conjuncts(branch) if isinstance(atom, Atom) and self._has_tuples(atom)]
-            arguments = [argument for atom in atoms for argument in atom.arguments]
-            variables = [argument for argument in arguments if isinstance(argument, Variable)]
-            if len(atoms) < len(list(conjuncts(branch))) or len(variables) < len(arguments):
-                return None
-            found.append(sorted(set(variables), key=lambda variable: variable.name))
-        return found[0] if all(variables == found[0] for variables in found) else None
+    def _links(self, condition: Formula) -> bool:
+        """Whether it is a union, each of whose branches can be listed by a join."""
+        if not isinstance(condition, Or) or not cannot_fail(condition):
+            return False
+        parts = list(descendants(condition))
+        atoms = [part for part in parts if isinstance(part, Atom)]
+        if any(isinstance(part, Slot) for part in parts) or not all(map(self._is_safe_join, atoms)):
+            return False
+        return all(
+            any(
+                len(_variables(each)) > 1 and (each in atoms or getattr(each, "operator", "!=") != "!=")
+                for each in conjuncts(branch)
+            )
+            for branch in condition.operands
+        )
 
     def _has_tuples(self, atom: Atom) -> bool:
         return bool(atom.arguments) and self.inputs.is_listed(atom.symbol)
+
+    def _is_input(self, condition: Formula) -> bool:
+        """Whether it joins a list that is no longer than the relations are."""
+        parts = condition.operands if isinstance(condition, Or) else [condition]
+        return self._is_safe_join(condition) and all(isinstance(part, Atom) for part in parts)
 
     def _is_safe_join(self, condition: Formula) -> bool:
         if isinstance(condition, Atom):
@@ -220,7 +267,18 @@ class Guards:
                 for argument in condition.arguments
             )
             return plain and self._has_tuples(condition)
-        return isinstance(condition, Or) and self._union_variables(condition) is not None
+        if not isinstance(condition, Or):
+            return False
+        # Every branch joins relations over just the same variables.
+        return all(
+            _variables(branch) == _variables(condition)
+            and all(self._joins_variables(each) for each in conjuncts(branch))
+            for branch in condition.operands
+        )
+
+    def _joins_variables(self, atom: Formula) -> bool:
+        is_listed = isinstance(atom, Atom) and self._has_tuples(atom)
+        return is_listed and all(isinstance(each, Variable) for each in getattr(atom, "arguments", ()))
 
     def _urgency(self, condition: Formula, scope: Scope) -> tuple[bool, int]:
         """Relations that touch a list go first, so that no two lists are crossed."""
@@ -229,3 +287,8 @@ class Guards:
         if any(axis.listed for axis in axes):
             return False, len(axes)
         return True, -len(axes)
+
+
+def _variables(condition: Formula) -> list[Variable]:
+    found = {part for part in descendants(condition) if isinstance(part, Variable)}
+    return sorted(found, key=lambda variable: variable.name)

@@ -23,6 +23,7 @@ class Inputs:
         self.device, self._home = workplace(setting.device), setting.device
         self._kinds = dict(zip(usage.names, setting.kinds, strict=True))
         self.parameters = {name: Input((), name) for name in usage.names}
+        self.first: list[Node] = []  # checks that lowering wants run before anything else
         self._subjects: dict[str, Subject] = {}
         self._relations: dict[str, Node] = {}
 

@@ -6,13 +6,11 @@ from dataclasses import replace
 from fol.syntax.core import Atom, Comparison, Formula, Quantifier, Similar, children
 
 from ...runtime.truth.aggregators import Least
-from ...runtime.truth.logs import REFINED
-from ...runtime.truth.primitives import NOT_BELOW
 from ..ir import build
 from ..ir import operations as ops
-from ..ir.build import item, op, pack, pointwise, take
-from ..ir.nodes import Indexes, Map, Node, Take
-from ..ir.traversal import walk
+from ..ir.build import item, op, pack
+from ..ir.nodes import Indexes, Node, Window
+from ..ir.pointing import at_instances
 from ..options import Semantics
 from ..rewrite.batch_axioms import Batch
 from ..rewrite.hoist_relations import leading_foralls
@@ -44,8 +42,10 @@ def atoms_in(formula: Formula) -> Iterator[Formula]:
 def _lower(batch: Batch, formulas: Formulas, count: int) -> Node:
     scope = outermost = formulas.terms.batch_scope(batch)
     quantifiers, body = leading_foralls(batch.formula)
+    windows: list[Window] = []
     for quantifier in quantifiers:
         scope = formulas.quantifiers.enter(quantifier, scope)
+        windows += scope.windows
     over = build.ordered(axis for axis in scope.axes if axis not in outermost.axes)
     truths = formulas.truths(body, scope)
     pointers: Indexes = {}
@@ -61,27 +61,8 @@ def _lower(batch: Batch, formulas: Formulas, count: int) -> Node:
         _, last = scope.with_axis(build.node_of(1))
     rows = [scope.indexes[variable.name] for quantifier in quantifiers for variable in quantifier.variables]
     details = [*rows, *(formulas.truths(atom, scope) for atom in atoms_in(body))]
-    return pack(build.expanded(node, (*outermost.axes, last)) for node in (truths, *_at(details, pointers)))
-
-
-def _at(nodes: Sequence[Node], pointers: Indexes) -> list[Node]:
-    """The nodes at a few instances, without computing them at all the others."""
-
-    def is_open(node: Node) -> bool:
-        is_refined = isinstance(node, Map) and node.primitive is REFINED
-        return any(axis in pointers for axis in node.axes) and isinstance(node, Map | Take) and not is_refined
-
-    done: dict[Node, Node] = {}
-    for node in walk(nodes, is_open):
-        if isinstance(node, Map) and is_open(node):
-            operands = [done[part] for part in node.operands]
-            if node.primitive is ops.BLOCK:  # whose keys would have to be runs of rows
-                done[node] = pointwise(NOT_BELOW, pointwise(ops.FIND, *operands), 0)
-            else:
-                done[node] = pointwise(node.primitive, *operands)
-        elif isinstance(node, Take) and is_open(node):
-            indexes = {axis: done[index] for axis, index in zip(node.taken, node.indexes, strict=True)}
-            done[node] = take(node.source, {**pointers, **indexes})
-        else:
-            done[node] = take(node, pointers)
-    return [done[node] for node in nodes]
+    columns = (truths, *at_instances(details, pointers))
+    found = pack(build.expanded(node, (*outermost.axes, last)) for node in columns)
+    if not windows:
+        return found
+    return op(ops.LEAST_OF_PIECES, replace(scope, windows=tuple(windows)).pieces([found]), count)

@@ -1,7 +1,6 @@
 """Lowering an Enhancer: literals are read as for a theory, and their moves go back the same way."""
 
 from collections.abc import Sequence
-from functools import reduce
 
 from fol.syntax.core import Atom, Formula, Not, Or, Quantifier
 
@@ -45,17 +44,19 @@ def lower_enhancer(
     atoms, guards = Atoms(terms, _signed, lambda _: -10 * LARGEST_LOGIT), Guards(terms, enabled=True)
     powers = Atoms(terms, lambda *read: pointwise(prims.EXP, _signed(*read)), lambda _: 0.0)
     weights = pointwise(prims.LIKE, CLAUSE_WEIGHTS, LIKE)
-    reads: list[Node] = []
-    moves: list[Node] = []
+    groups: list[tuple[Scope, list[Node], list[Node]]] = []  # of reads and moves that go back together
     for batch in batches:
         match batch.formula:
             case Quantifier(variables=variables, guard=guard, body=Or(operands)):
-                scope = reduce(terms.bind, variables, terms.batch_scope(batch).nested("moves"))
+                scope = guards.bind(terms.batch_scope(batch).nested("moves"), variables, guard)
                 scope = scope if guard is None else guards.guard(scope, guard)
                 counters = () if batch.counter is None else (batch.counter,)
                 places = terms.by_counters([slots[at] for at in batch.places], counters, scope)
                 literals = [_literal(operand, atoms, scope) for operand in operands]
                 weight = take(weights, {ROWS: places})
+                if scope.windows or not groups or groups[-1][0].windows:
+                    groups.append((scope, [], []))
+                reads, moves = groups[-1][1:]
                 reads += literals
                 if is_moderate:
                     moves += _moves_by_powers(
@@ -67,17 +68,31 @@ def lower_enhancer(
                         _summed(share, literal, scope)
                         for share, literal in zip(shares, literals, strict=True)
                     ]
+    tables = [_signed(atoms.tables[name], inputs.subject(name), Side.TRUTH) for name in names]
+    totals = [_sent_back(tables, *group) for group in groups]
     results = []
-    for name in names:
-        table = _signed(atoms.tables[name], inputs.subject(name), Side.TRUTH)
-        own = [at for at, read in enumerate(reads) if table in walk([read])]
-        total: Node = Pullback(
-            table.axes, table, tuple(reads[at] for at in own), tuple(moves[at] for at in own)
-        )
+    for name, table in zip(names, tables, strict=True):
+        total = build.chained(prims.ADD, [each[table] for each in totals if table in each])
         if inputs.symbols[name].role == "family":
             total = build.aligned(total, (*total.axes[1:], total.axes[0]))
         results.append(op(ops.MOVED_TABLE, inputs.value(name), total))
     return atoms.resolved(results)
+
+
+def _sent_back(
+    tables: Sequence[Node], scope: Scope, reads: list[Node], moves: list[Node]
+) -> dict[Node, Node]:
+    """For each table that is read, the sum of its moves."""
+    totals: dict[Node, Node] = {}
+    for table in tables:
+        if own := [at for at, read in enumerate(reads) if table in walk([read])]:
+            totals[table] = Pullback(
+                table.axes, table, tuple(reads[at] for at in own), tuple(moves[at] for at in own)
+            )
+    if not scope.windows:
+        return totals
+    summed = op(ops.SUMMED_PIECES, scope.pieces(totals.values()))
+    return {table: build.item(summed, at, table.axes) for at, table in enumerate(totals)}
 
 
 def _signed(source: Node, _: Subject, side: Side) -> Node:

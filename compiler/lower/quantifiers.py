@@ -1,18 +1,22 @@
 """Lowering quantifiers: the scope of the body, and the aggregation over it."""
 
 from collections.abc import Callable
-from functools import reduce
+from dataclasses import replace
 
 from fol.syntax.core import Apply, Atom, Formula, Quantifier, Similar, descendants
 
 from ...runtime.truth.aggregators import Aggregate
 from ..ir.nodes import Node
 from ..options import Semantics
+from ..rewrite.flatten_connectives import conjuncts
 from ..rewrite.hoist_relations import Hoisted
 from ..rewrite.templates import Choice, Fold
 from .aggregation import Aggregation, Want
+from .counts import count_instances
 from .equations import Factored, factored, lower_factored
+from .groups import grouped, lower_grouped
 from .guards import Guards
+from .samples import sampled
 from .scope import Scope
 from .terms import Terms
 
@@ -25,16 +29,22 @@ class Quantifiers:
     def lower(
         self, node: Quantifier | Fold, scope: Scope, want: Want, body: Callable[[Formula, Scope, Want], Node]
     ) -> Node:
-        if isinstance(node, Quantifier) and (parts := self._factored(node, scope)):
-            return lower_factored(node, parts, scope, want, self._guards, body)
-        aggregate, inner = self._aggregate(node), self.enter(node, scope)
+        aggregate = self._aggregate(node)
+        if isinstance(node, Quantifier) and self._may_factor(node, scope):
+            if parts := self._factored(node):
+                return lower_factored(node, parts, scope, want, self._guards, body)
+            if groups := scope.remember(
+                "groups", node, lambda: grouped(node, scope, aggregate, self._guards, self._semantics)
+            ):
+                return lower_grouped(node, groups, want, self._inputs.scalar(aggregate.p), body)
+        inner = self.enter(node, scope)
         aggregation = Aggregation(
             inner,
             aggregate,
             self._inputs.scalar(aggregate.p),
             universal=node.conjunctive if isinstance(node, Fold) else node.kind == "forall",
             sharded=self._is_sharded(node, scope),
-            whole=self._unguarded(node, scope) if isinstance(node, Hoisted) else None,
+            count=self._count(node, scope) if isinstance(node, Hoisted) else None,
         )
         return aggregation.result(lambda side: body(node.body, inner, want.on(side)), want)
 
@@ -47,23 +57,28 @@ class Quantifiers:
             return self._terms.bind(
                 outer.nested(f"chain of {'&' if node.conjunctive else '|'}"), node.counter
             )
-        scope = self._unguarded(node, outer)
+        title = f"{node.kind} {', '.join(variable.name for variable in node.variables)}"
+        scope = replace(outer.nested(title), visits_all=not outer.draws)
+        scope = self._guards.bind(scope, node.variables, node.guard)
         if node.guard is not None:
             scope = self._guards.guard(scope, node.guard, not outer.draws and self._is_light(node.body))
         if outer.draws:
-            scope = self._guards.sample(scope, outer.draws)
+            scope = sampled(self._guards, node, outer, scope, outer.draws)
         if scope.parents and not self._aggregate(node).reducer.decomposable:  # it cannot run in two stages
             scope = self._guards.merge(scope, scope.own_axes)
         return scope
 
-    def _factored(self, node: Quantifier, scope: Scope) -> Factored | None:
-        if (
-            node.guard is None
-            or "contract" not in self._semantics.passes
-            or scope.draws
-            or self._is_sharded(node, scope)
-        ):
-            return None
+    def _count(self, node: Hoisted, scope: Scope) -> Node:
+        conditions = list(conjuncts(node.counted)) if node.counted else []
+        return scope.remember(
+            "count", node, lambda: count_instances(self._guards, scope, node.variables, conditions)
+        )
+
+    def _may_factor(self, node: Quantifier, scope: Scope) -> bool:
+        is_plain = node.guard is not None and not isinstance(node, Hoisted) and not scope.draws
+        return is_plain and "contract" in self._semantics.passes and not self._is_sharded(node, scope)
+
+    def _factored(self, node: Quantifier) -> Factored | None:
         parts = factored(node, self._aggregate(node), self._semantics)
         # A fraction would round otherwise on the other side.
         is_whole = parts and all(map(self._terms.is_integer, (*node.variables, *parts.equation.moved)))
@@ -85,10 +100,6 @@ class Quantifiers:
             ):
                 return False
         return True
-
-    def _unguarded(self, node: Quantifier, scope: Scope) -> Scope:
-        title = f"{node.kind} {', '.join(variable.name for variable in node.variables)}"
-        return reduce(self._terms.bind, node.variables, scope.nested(title))
 
     def _is_sharded(self, node: Quantifier | Fold, scope: Scope) -> bool:
         if isinstance(node, Fold) or not self._inputs.mode.distributed:

@@ -1,7 +1,7 @@
 """Lowering queries: truths with an axis for each variable of the head."""
 
 from collections.abc import Sequence
-from functools import reduce
+from dataclasses import replace
 
 from fol.syntax.core import Variable
 
@@ -13,18 +13,34 @@ from ..ir.nodes import Node
 from ..options import Semantics
 from ..rewrite.batch_axioms import Batch
 from .formulas import Formulas, lower_with_formulas
+from .guards import Guards
 from .inputs import Inputs
 from .scope import Scope
+from .terms import Terms
 
 
 def lower_queries(
     heads: Sequence[Sequence[Variable]], batches: Sequence[Batch], inputs: Inputs, semantics: Semantics
 ) -> list[Node]:
+    guards = Guards(Terms(inputs), enabled=False)
+    scopes = [
+        guards.bind(Scope(Origin(batch.statement.span, title="answer")), head, None)
+        for head, batch in zip(heads, batches, strict=True)
+    ]
+    for head, scope in zip(heads, scopes, strict=True):
+        if len(head) > 1 and not inputs.mode.traced:
+            sizes = build.pack(map(guards.terms.size, head))
+            inputs.first.append(op(ops.ANSWER_FITS, sizes, inputs.device, inputs.limits, scope.span))
+
     def answers(formulas: Formulas) -> list[Node]:
         found = []
-        for head, batch in zip(heads, batches, strict=True):
-            scope = reduce(formulas.terms.bind, head, Scope(Origin(batch.statement.span)))
-            found.append(build.expanded(formulas.truths(batch.formula, scope), scope.axes))
+        for scope, batch in zip(scopes, batches, strict=True):
+            scope = replace(scope)  # with no memory of what the other space has lowered
+            answer = build.expanded(formulas.truths(batch.formula, scope), scope.axes)
+            found.append(op(ops.PLACED_PIECES, scope.pieces([answer])) if scope.windows else answer)
         return found
 
-    return [op(ops.OWNED, answer) for answer in lower_with_formulas(answers, inputs, semantics)]
+    return [
+        answer if scope.windows else op(ops.OWNED, answer)
+        for answer, scope in zip(lower_with_formulas(answers, inputs, semantics), scopes, strict=True)
+    ]

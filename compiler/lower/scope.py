@@ -10,12 +10,14 @@ from fol.errors import LimitError, Span
 from fol.syntax.core import Formula
 
 from ...runtime.execute.reductions import Origin
+from ...runtime.tensors.room import Windows
 from ...runtime.truth import primitives as prims
 from ...runtime.truth.aggregators import Mean, Reducer
 from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import op, pointwise, take
-from ..ir.nodes import NOTHING, Axes, Axis, Extent, Indexes, Node, Pending, Reduce
+from ..ir.nodes import NOTHING, Axes, Axis, Extent, Indexes, Node, Pending, Pieces, Reduce, Window
+from ..ir.pointing import at_instances
 
 # A tensor has at most 64 axes, and features need some.
 MOST_AXES = 50
@@ -31,6 +33,13 @@ class Mask(NamedTuple):
     formula: Formula
     node: Node
     depth: int  # of the quantifier that it belongs to
+
+
+@dataclass(frozen=True, slots=True)
+class InRun(Formula):
+    """Holds for the pairs of a run along that axis, and not for what fills it up."""
+
+    axis: Axis
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +62,11 @@ class Scope:
     trial: "Trial | None" = None
     domains: tuple[str, ...] = ()  # of the variables so far
     draws: int | None = None  # of the next quantifier's sample
+    visits_all: bool = True  # the instances are not just drawn from or counted
+    only_counts: bool = False
+    in_pieces: bool = False  # so the relations that this quantifier joins get windows
+    windows: tuple[Window, ...] = ()  # this quantifier's
+    named_windows: Mapping[str, Window] = field(default_factory=dict)  # of the variables so far
     depth: int = 0
     level: int = 0  # axes made so far; as their names, it makes axioms share nodes up to renaming
     _memo: dict[Hashable, tuple[Any, object]] = field(default_factory=dict, init=False)
@@ -68,11 +82,29 @@ class Scope:
     def nested(self, title: str = "") -> "Scope":
         outer = {axis: build.iota(axis) for axis in self.axes}
         origin = self.origin._replace(title=title)
-        return replace(self, origin=origin, outer=outer, repeats=NOTHING, draws=None, depth=self.depth + 1)
+        kept = {name: getattr(self, name) for name in ("trial", "domains", "named_windows", "level")}
+        return Scope(origin, self.axes, self.indexes, self.masks, outer, depth=self.depth + 1, **kept)
 
-    def with_axis(self, size: Node, leading: bool = False, listed: bool = False) -> tuple["Scope", Axis]:
-        axis = Axis((int(not leading), self.level), size, listed)
+    def with_axis(
+        self, size: Node, leading: bool = False, listed: bool = False, windows: Windows = ()
+    ) -> tuple["Scope", Axis]:
+        axis = Axis((int(not leading), self.level), size, listed, windows)
         return replace(self, axes=(*self.axes, axis), level=self.level + 1), axis
+
+    def with_window(self, size: Node, variable: str | None = None) -> "Scope":
+        """It has the name of the next axis."""
+        window = Window((), size, self.level)
+        named = {**self.named_windows, **({variable: window} if variable else {})}
+        return replace(self, windows=(*self.windows, window), named_windows=named)
+
+    def with_rows(
+        self, window: Window, device: torch.device, leading: bool = False, listed: bool = False
+    ) -> tuple["Scope", Node]:
+        scope, axis = self.with_axis(op(ops.WINDOW_LENGTH, window), leading, listed, (window.name,))
+        return scope, op(ops.ROWS_IN, window, device, axes=(axis,))
+
+    def pieces(self, results: Iterable[Node], may_split: bool = True) -> Node:
+        return Pieces((), self.windows, tuple(results), may_split, self.origin)
 
     def with_indexes(self, indexes: Mapping[Any, Node]) -> "Scope":
         return replace(self, indexes={**self.indexes, **indexes})
@@ -85,8 +117,8 @@ class Scope:
         return replace(
             self,
             axes=tuple(axis for axis in self.axes if axis not in pointers),
-            indexes={key: take(node, pointers) for key, node in self.indexes.items()},
-            outer={axis: take(node, pointers) for axis, node in self.outer.items()},
+            indexes={key: _moved(node, pointers) for key, node in self.indexes.items()},
+            outer={axis: _moved(node, pointers) for axis, node in self.outer.items()},
             repeats=take(self.repeats, pointers),
             masks=(),
         )
@@ -114,7 +146,7 @@ class Scope:
 
     def needed(self, axes: Axes, device: torch.device) -> Node:
         """Which combinations of these axes occur in an instance that passes every guard; NOTHING for all."""
-        mask = conjunction([mask.node for mask in self.masks])
+        mask = conjunction([mask.node for mask in self.masks if not isinstance(mask.formula, InRun)])
         if others := tuple(axis for axis in mask.axes if axis not in axes):
             mask = pointwise(prims.ABOVE, self.share(mask, others), 0)
         lists = [axis for axis in self.axes if axis.listed and axis not in axes]
@@ -160,6 +192,10 @@ class Scope:
             self.origin,
         )
         return build.aligned(node, build.ordered(node.axes))
+
+
+def _moved(index: Node, pointers: Indexes) -> Node:
+    return at_instances([index], pointers)[0] if len(index.axes) > 1 else take(index, pointers)
 
 
 def conjunction(conditions: Iterable[Node]) -> Node:

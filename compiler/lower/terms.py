@@ -41,6 +41,11 @@ class Pooled(NamedTuple):
         return build.rows_of(self.pool or NOTHING, self.rows)
 
 
+class _Recipe(NamedTuple):
+    node: Node
+    form: Hashable  # equal for the same arithmetic
+
+
 class Terms:
     def __init__(self, bound: Inputs) -> None:
         self.inputs = bound
@@ -60,10 +65,19 @@ class Terms:
         if isinstance(variable, Counter):
             scope, axis = scope.with_axis(node_of(variable.size), leading=True)
             return scope.with_indexes({variable: build.iota(axis)})
-        size = self.inputs.size(variable.domain) if variable.among is None else node_of(len(variable.among))
-        scope, axis = scope.with_axis(size, leading=self.inputs.symbols[variable.domain].role == "family")
-        rows = build.iota(axis) if variable.among is None else const(variable.among, (axis,))
+        leading = self.inputs.symbols[variable.domain].role == "family"
+        if window := scope.named_windows.get(variable.name):
+            scope, rows = scope.with_rows(window, self.inputs.device, leading)
+        else:
+            scope, axis = scope.with_axis(self.size(variable), leading)
+            rows = build.iota(axis)
+        if variable.among is not None:
+            (axis,) = (Axis(ROWS.order, self.size(variable)),) if window else rows.axes
+            rows = take(const(variable.among, (axis,)), {axis: rows})
         return replace(scope, domains=(*scope.domains, variable.domain)).with_indexes({variable.name: rows})
+
+    def size(self, variable: core.Variable) -> Node:
+        return self.inputs.size(variable.domain) if variable.among is None else node_of(len(variable.among))
 
     def needed(self, scope: Scope, axes: Axes) -> Node:
         return scope.needed(axes, self.inputs.device)
@@ -179,17 +193,24 @@ class Terms:
         raise NotImplementedError(term)
 
     def call(
-        self, callee: Node, subject: Subject, arguments: Sequence[Pooled], scope: Scope, where: Node = NOTHING
+        self,
+        callee: Node,
+        subject: Subject,
+        arguments: Sequence[Pooled],
+        scope: Scope,
+        where: Node = NOTHING,
+        recipes: Sequence["_Recipe"] = (),
     ) -> Pooled:
         """The output of a callable, which sees only what the guards, and `where`, let pass."""
         axes = build.axes_of(argument.rows for argument in arguments)
         needed = conjunction([self.needed(scope, axes), where]) if arguments else NOTHING
-        origins = tuple(argument.origin for argument in arguments)
+        origins = (*(argument.origin for argument in arguments), *(recipe.form for recipe in recipes))
         if scope.trial is not None:  # no other use can share a call that is made in each round
-            subject = self._in_trials.setdefault((subject, scope.trial), replace(subject))
+            subject = self._in_trials.setdefault((subject, scope.trial), replace(subject, in_rounds=True))
         pools = tuple(argument.pool or NOTHING for argument in arguments)
         rows, bounds = tuple(each.rows for each in arguments), tuple(each.bound for each in arguments)
-        site = Site(axes, callee, needed, pools, rows, bounds, subject, origins)
+        made = build.pack(recipe.node for recipe in recipes) if recipes else NOTHING
+        site = Site(axes, callee, needed, pools, rows, bounds, made, subject, origins)
         output = Output((ROWS,), site)
         return Pooled(output, site, op(ops.ROW_COUNT, output), (subject, origins))
 
@@ -210,8 +231,24 @@ class Terms:
                 )
         callee, domains = self.inputs.binding(name), filter(None, map(self.inputs.individuals, scope.domains))
         nearby = self._float_type(arguments, scope, op(ops.FLOAT_TYPE, self.inputs.float_type, *domains))
-        pooled = [self.pooled(argument, scope, op(ops.FLOAT_TYPE, nearby, callee)) for argument in arguments]
-        return self.call(callee, self.inputs.subject(name), pooled, scope, where)
+        pooled: list[Pooled] = []
+        recipes = [
+            self._recipe(each, scope, op(ops.FLOAT_TYPE, nearby, callee), pooled) for each in arguments
+        ]
+        are_plain = len(pooled) == len(arguments)
+        return self.call(
+            callee, self.inputs.subject(name), pooled, scope, where, () if are_plain else recipes
+        )
+
+    def _recipe(self, term: Term, scope: Scope, floats: Node, operands: list[Pooled]) -> "_Recipe":
+        """Arithmetic is done on the rows that the callable gets, chunk by chunk. It adds to `operands`."""
+        if not isinstance(term, core.Arithmetic) or self.is_integer(term):
+            operands.append(self.pooled(term, scope, floats))
+            return _Recipe(node_of(len(operands) - 1), None)
+        floats = self._float_type([term], scope, floats)
+        a, b = (self._recipe(side, scope, floats, operands) for side in (term.left, term.right))
+        node = build.pack([term.operator, floats, scope.span, a.node, b.node])
+        return _Recipe(node, (term.operator, a.form, b.form))
 
     def table_indexes(self, name: str, arguments: Sequence[Term], scope: Scope) -> list[tuple[Node, Node]]:
         """An index and a size for each argument axis of a table."""

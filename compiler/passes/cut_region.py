@@ -5,10 +5,10 @@
 Calls, joins and terms of one variable stay outside, where they are shared and kept.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...runtime.truth.aggregators import Custom
+from ...runtime.truth.aggregators import Custom, Total
 from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import item, op
@@ -31,6 +31,7 @@ from ..ir.nodes import (
     View,
 )
 from ..ir.traversal import eager, frontier, substitute, walk
+from .keep_indexes import Sources, sources
 
 # These need whole tensors from the region, so they and all that follows them stay outside it.
 _AFTERWARDS = (ops.OWNED, ops.ACROSS_RANKS, ops.WITH_EDGES, ops.MOVED_TABLE, ops.UNRAVEL, ops.LAST_SIZE)
@@ -43,14 +44,31 @@ class Cut(NamedTuple):
     originals: Mapping[Node, Node]  # for each Reduce in the region, the one that it was
 
 
-def cut_region(roots: Sequence[Node], region_of: Callable[[Cut], Any]) -> list[Node]:
-    always = set(eager(roots))
-    carries, afterwards, inside, is_static = set[Node](), set[Node](), set[Node](), set[Node]()
+def carriers(roots: Sequence[Node], given: Collection[Node] = ()) -> set[Node]:
+    """The nodes that truths flow through."""
+    found, known = set(given), dict[Node, Sources | None]()
     for node in walk(roots):
-        primitive = getattr(node, "primitive", None)
-        is_source = primitive in (*_ENTRIES, ops.NEGATIVE_DISTANCE) or isinstance(node, Reduce)
-        if is_source or not carries.isdisjoint(node.inputs):
-            carries.add(node)
+        if _is_source(node, known) or not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
+
+
+def _is_source(node: Node, known: dict[Node, Sources | None]) -> bool:
+    if isinstance(node, Reduce):  # a count that can be kept is better left to torch, once
+        return not isinstance(node.reducer, Total) or sources(node, known) is None
+    return getattr(node, "primitive", None) in (*_ENTRIES, ops.NEGATIVE_DISTANCE)
+
+
+def cut_region(
+    roots: Sequence[Node], region_of: Callable[[Cut], Any], truths: Collection[Node] = ()
+) -> list[Node]:
+    """`truths` are parameters that hold some."""
+    always, carries, known = set(eager(roots)), carriers(roots, truths), dict[Node, Sources | None]()
+    own = {each for node in walk(roots) if isinstance(node, Lazy) for each in node.parameters}
+    given = {node for node in walk(roots) if isinstance(node, Parameter)} - own
+    afterwards, inside, is_static = set[Node](), set[Node](), set[Node]()
+    for node in walk(roots):
+        primitive, is_source = getattr(node, "primitive", None), _is_source(node, known)
         needs_tensors = primitive in _AFTERWARDS and node in carries
         if needs_tensors or _is_whole(node) or not afterwards.isdisjoint(node.inputs):
             afterwards.add(node)
@@ -61,7 +79,7 @@ def cut_region(roots: Sequence[Node], region_of: Callable[[Cut], Any]) -> list[N
         ):
             is_static.add(node)
         if (
-            (is_source or node in is_static or node not in always)
+            (is_source or node in is_static or (node not in always and node not in given))
             or isinstance(node, Pack | Lazy | Extent | Ravel | Stack | Pullback)
             or (isinstance(node, Item) and isinstance(node.sequence, Reduce))
             or (is_pointwise and (len(node.axes) > 1 or node in carries))
@@ -86,7 +104,7 @@ def cut_region(roots: Sequence[Node], region_of: Callable[[Cut], Any]) -> list[N
     }
     parameters = {parameter: node for node, parameter in done.items()}
     body = substitute(results, done=done)
-    originals = {new: old for old, new in done.items() if isinstance(old, Reduce)}
+    originals = {new: old for old, new in done.items() if isinstance(new, Reduce)}
     outputs = op(ops.RUN_REGION, region_of(Cut(body, parameters, originals)), *parameters.values())
     fresh = {node: item(outputs, at, node.axes) for at, node in enumerate(results)}
     return substitute(roots, done=fresh | {op(ops.OWNED, node): new for node, new in fresh.items()})

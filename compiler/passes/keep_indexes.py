@@ -38,6 +38,17 @@ def sources(node: Node, known: dict[Node, Sources | None]) -> Sources | None:
     return known[node]
 
 
+def runs_own_operator(node: Node) -> bool:
+    """Whether it runs a user's connective or aggregator, here or in some pieces."""
+    value = getattr(node, "value", None)
+    is_connective = isinstance(node, Map) and has(node, Trait.OPAQUE)
+    return (
+        is_connective
+        or isinstance(getattr(node, "reducer", value), Custom)
+        or getattr(value, "has_parameters", False)
+    )
+
+
 def _is_own(node: Node) -> bool:
     reducer = node.reduction.reducer if isinstance(node, Run) else getattr(node, "value", None)
     return isinstance(reducer, Custom)

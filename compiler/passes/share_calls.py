@@ -9,11 +9,13 @@ reads is called in rounds, as the guard decides what else is needed; no tuple is
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
+from ...runtime.execute.reductions import Origin
 from ...runtime.limits import Limits
 from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import ROWS, item, op, pack
 from ..ir.nodes import NOTHING, Axis, Call, Const, Iota, Node, Output, Ravel, Site
+from ..ir.pieces import in_every_piece
 from ..ir.traversal import substitute, walk
 
 LAST_ROUND = 1 << 30
@@ -30,7 +32,7 @@ class _Served(NamedTuple):
     full: Site | None  # the use whose instances are the rows, if there is one
 
 
-def share_calls(roots: Sequence[Node], limits: Limits, enabled: bool) -> list[Node]:
+def share_calls(roots: Sequence[Node], limits: Limits, enabled: bool, in_pieces: bool) -> list[Node]:
     depth: dict[Node, int] = {}
     rounds: dict[int, dict[Hashable, list[Site]]] = {}
     for node in walk(roots):
@@ -51,42 +53,83 @@ def share_calls(roots: Sequence[Node], limits: Limits, enabled: bool) -> list[No
                 done[max(column, key=depth.__getitem__)]
                 for column in zip(*[s.pools for s in sites], strict=True)
             ]
-            served[key], positions = _serve(uses, pools, served.get(key), limits)
+            apart = in_pieces and not uses[0].subject.in_rounds
+            served[key], positions = _serve(uses, pools, served.get(key), limits, apart)
             for site, position in zip(sites, positions, strict=True):
                 done[site], done[Output((ROWS,), site)] = position, served[key].output
     return substitute(roots, done=done)
 
 
 def _call(use: Site, limits: Limits, shape: Iterable[Any], arguments: Iterable[Node]) -> Node:
-    return item(Call((), use.callee, (pack([pack(shape), *arguments]),), use.subject, limits), 0, (ROWS,))
+    batch = pack([pack(shape), use.recipes, *arguments])
+    return item(Call((), use.callee, (batch,), use.subject, limits), 0, (ROWS,))
 
 
 def _serve(
-    uses: Sequence[Site], pools: Sequence[Node], earlier: _Served | None, limits: Limits
+    uses: Sequence[Site], pools: Sequence[Node], earlier: _Served | None, limits: Limits, in_pieces: bool
 ) -> tuple[_Served, list[Node]]:
     served = earlier or _serve_in_full(uses, limits)
     if served is not None and served.full is not None:
         positions = [_place(use, served.full) for use in uses]
         if all(positions):
             return served, list(filter(None, positions))
-    subject = uses[0].subject
-    wanted = [
-        pack([*_keys(use), NOTHING if use.needed is NOTHING else build.aligned(use.needed, use.axes)])
-        for use in uses
-    ]
-    bounds = {bound for use in uses for bound in use.bounds}
-    bound = bounds.pop() if len(pools) == len(bounds) == 1 else NOTHING
-    demand = op(
-        ops.DEMAND, NOTHING if earlier is None else earlier.known, pack(wanted), bound, subject, limits
-    )
-    new = Axis((1, 0))
-    keys = [item(item(demand, 1), at, (new,)) for at in range(len(pools))]
-    output = _call(uses[0], limits, [op(ops.LENGTH, keys[0])], map(build.rows_of, pools, keys))
+    known = NOTHING if earlier is None else earlier.known
+    found = _in_pieces(uses, known, limits) if in_pieces else _at_once(uses, known)
+    arguments = [op(ops.PICKED, *pair) for pair in zip(pools, found.keys, strict=True)]
+    output = _call(uses[0], limits, [op(ops.LENGTH, found.keys[0])], arguments)
     if earlier is not None:
         output = op(ops.EXTEND, earlier.output, output, axes=(ROWS,))
-    return _Served(output, item(demand, 0), None), [
-        item(item(demand, 2), at, use.axes) for at, use in enumerate(uses)
+    return _Served(output, found.known, None), found.positions
+
+
+class _Demand(NamedTuple):
+    known: Node
+    keys: list[Node]  # of the new tuples
+    positions: list[Node]  # of each use's tuples among the known
+
+
+def _at_once(uses: Sequence[Site], known: Node) -> _Demand:
+    bounds, count = {bound for use in uses for bound in use.bounds}, len(uses[0].indexes)
+    bound = bounds.pop() if count == len(bounds) == 1 else NOTHING
+    demand = op(ops.DEMAND, known, pack(pack(_wanted(use)) for use in uses), bound, ())
+    return _Demand(
+        item(demand, 0),
+        [item(item(demand, 1), at) for at in range(count)],
+        [item(item(demand, 2), at, use.axes) for at, use in enumerate(uses)],
+    )
+
+
+def _in_pieces(uses: Sequence[Site], known: Node, limits: Limits) -> _Demand:
+    """One pass through the pieces finds the tuples. Each piece later looks its own up."""
+    subject = uses[0].subject
+    origin = Origin(subject.span, "", f"tuples of {subject}")
+    wanted = [
+        in_every_piece(op(ops.MAKE_ROOM, build.windows_of(use.axes), *_wanted(use)), origin) for use in uses
     ]
+    known = op(ops.KNOWN, known, pack(wanted), pack(pack(use.bounds) for use in uses), subject, limits)
+
+    def positions(use: Site) -> Node:
+        if len(use.bounds) > 1 or use.bounds[0] is NOTHING:
+            return build.pointwise(ops.PLACE_AMONG, known, *use.indexes)
+        table = op(ops.PLACES_AMONG, known, *use.bounds, subject.device, axes=(ROWS,))
+        return build.rows_of(table, *use.indexes)
+
+    keys = [op(ops.KNOWN_COLUMN, known, at) for at in range(len(uses[0].indexes))]
+    return _Demand(known, keys, list(map(positions, uses)))
+
+
+def _wanted(use: Site) -> list[Node]:
+    return [*_keys(use), NOTHING if use.needed is NOTHING else build.aligned(use.needed, use.axes)]
+
+
+def _whole(index: Node) -> Node:
+    """With all the rows in the place of a window's."""
+    if isinstance(index, Ravel):
+        return build.ravel([(_whole(each), size) for each, size in index.columns])
+    window = build.window_of(index)
+    if window is None or index.axes[0].listed:
+        return index
+    return build.iota(Axis(index.axes[0].order, window.size))
 
 
 def _serve_in_full(uses: Sequence[Site], limits: Limits) -> _Served | None:
@@ -97,8 +140,24 @@ def _serve_in_full(uses: Sequence[Site], limits: Limits) -> _Served | None:
             isinstance(index, Const) and not index.axes
         )
 
+    def widened(use: Site) -> Site:
+        indexes = tuple(map(_whole, use.indexes))
+        fields = (
+            use.callee,
+            use.needed,
+            use.pools,
+            indexes,
+            use.bounds,
+            use.recipes,
+            use.subject,
+            use.origins,
+        )
+        return Site(build.axes_of(indexes), *fields)
+
     candidates = [
-        use for use in uses if use.needed is NOTHING and all(covers(*column) for column in _columns(use))
+        use
+        for use in map(widened, uses)
+        if use.needed is NOTHING and all(covers(*column) for column in _columns(use))
     ]
     if not candidates:
         return None

@@ -18,6 +18,7 @@ from fol.syntax.core import (
     Quantifier,
     Truth,
     Variable,
+    children,
     descendants,
     map_children,
 )
@@ -26,6 +27,8 @@ from ...runtime.truth.aggregators import Custom
 from ..options import Semantics
 from ..setting import Mode
 from .batch_axioms import Batch
+from .flatten_connectives import conjuncts
+from .linear_equations import linear_equation
 
 LAWS = frozenset({"commutative", "associative", "monotone", "identity"})
 
@@ -33,6 +36,8 @@ LAWS = frozenset({"commutative", "associative", "monotone", "identity"})
 @dataclass(frozen=True, slots=True)
 class Hoisted(Quantifier):
     """The instances that fail its guard count too, with the value that it has when there are none."""
+
+    counted: Formula | None = None  # the guard that it had: what fails that does not count
 
 
 def hoist_relations(
@@ -46,7 +51,7 @@ def hoist_relations(
 
         def visit(old: Any) -> Any:
             node = map_children(old, visit) if isinstance(old, Formula) else old
-            if not isinstance(node, Quantifier) or id(old) in kept or node.guard is not None:
+            if not isinstance(node, Quantifier) or id(old) in kept or linear_equation(node):
                 return node
             return (
                 node if isinstance(semantics.aggregate(node).reducer, Custom) else _hoisted(node, is_sparse)
@@ -81,15 +86,19 @@ def _hoisted(node: Quantifier, is_sparse: Callable[[str], bool]) -> Quantifier:
     chain = Or if universal else And
     guards: list[Formula] = []
     rest: list[Formula] = []
+    conditions = list(conjuncts(node.guard)) if node.guard else []
+    listed = [set(each.arguments) for each in conditions if isinstance(each, Atom) and is_sparse(each.symbol)]
     for operand in node.body.operands if isinstance(node.body, chain) else (node.body,):
         atom = operand.operand if isinstance(operand, Not) else operand
         decides = isinstance(atom, Atom) and (atom is not operand) == universal and is_sparse(atom.symbol)
-        if decides and _spans_several(atom, node):
+        # If the guard lists those variables already, the relation is only looked up.
+        if decides and _spans_several(atom, node) and not any(each >= set(children(atom)) for each in listed):
             guards.append(atom)
         else:
             rest.append(operand)
     body = chain(tuple(rest)) if len(rest) > 1 else rest[0] if rest else Truth(not universal)
-    return Hoisted(node.kind, node.variables, And(tuple(guards)), body, node.aggregator) if guards else node
+    guard = And((*guards, *conditions))
+    return Hoisted(node.kind, node.variables, guard, body, node.aggregator, node.guard) if guards else node
 
 
 def _spans_several(atom: Formula, node: Quantifier) -> bool:

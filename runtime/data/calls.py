@@ -3,145 +3,90 @@
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import partial
-from math import prod
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any
 
 import numpy
 import torch
 from torch import Tensor
 
 from ..limits import Limits
-from ..tensors.indexing import Value, concatenate, map_value, owned, split, tensors, unravel
-from ..tensors.keys import distinct
-from ..tensors.reading import readable
-from .modules import leaves_behind, modules_of, rows_interact, trial
+from ..tensors.indexing import Value, concatenate, map_value, split, tensors
+from ..tensors.room import Room, current_room
+from .batches import Batch, form
+from .chunks import Chunks, may_be_large
+from .modules import leaves_behind, modules_of, trial
 from .subjects import Subject, describe
-
-# Crossed arguments are copied out this many rows at a time.
-CHUNK_ROWS = 1 << 17
-# A network is first tried on this many, to see whether it may be given chunks.
-TRIAL_ROWS = 96
-
-
-class Demand(NamedTuple):
-    known: list[Tensor]  # every tuple so far, as one vector per argument
-    new: list[Tensor]  # the tail of those, which no earlier call has seen
-    positions: list[Tensor]  # for each use, where its tuples are among the known
-
-
-def demand(
-    known: Sequence[Tensor] | None,
-    uses: Sequence[Sequence[Any]],
-    bound: int | None,
-    subject: Subject,
-    limits: Limits,
-) -> Demand:
-    """Each use is its keys, and last which of them are needed, or None for all. They broadcast.
-
-    `bound` is the size of the pool, if there is one argument.
-    """
-    if known is None and bound is not None and all(needed is None for _, needed in uses):
-        keys = [key for key, _ in uses]
-        marks = keys[0].new_zeros(bound if bound <= sum([key.numel() for key in keys]) else 0)
-        for key in keys if len(marks) else ():
-            marks.index_fill_(0, key.reshape(-1), 1)
-        if len(marks) and marks.all():  # every row is needed, and stays where it is
-            rows = [torch.arange(bound, device=marks.device)]
-            return Demand(rows, rows, keys)
-    parts = [] if known is None else [[key.reshape(-1) for key in torch.broadcast_tensors(*known)]]
-    seen = len(parts[0][0]) if parts else 0
-    layouts: list[tuple[torch.Size, Tensor | None]] = []
-    for *keys, needed in uses:
-        limits.allow_list(prod(map(max, zip(*[key.shape for key in keys], strict=True))), subject.span)
-        keys = torch.broadcast_tensors(*keys) if len(keys) > 1 else keys
-        shape = keys[0].shape
-        chosen = None if needed is None else needed.expand(shape).reshape(-1).nonzero().squeeze(1)
-        flat = [key.reshape(-1) for key in keys]
-        parts.append(flat if chosen is None else [key.index_select(0, chosen) for key in flat])
-        layouts.append((shape, chosen))
-    columns = [torch.cat(column) for column in zip(*parts, strict=True)] if len(parts) > 1 else parts[0]
-    firsts, places = distinct(columns)
-    columns = [column.index_select(0, firsts) for column in columns]
-    pieces = places.split([len(part[0]) for part in parts])[known is not None :]
-    positions = [
-        (piece if chosen is None else piece.new_zeros(prod(shape)).index_copy_(0, chosen, piece)).view(shape)
-        for piece, (shape, chosen) in zip(pieces, layouts, strict=True)
-    ]
-    return Demand(columns, [column[seen:] for column in columns] if seen else columns, positions)
 
 
 def call(
     grounding: Callable[..., Any], subject: Subject, limits: Limits, *calls: Sequence[Any]
 ) -> Sequence[Value]:
-    """For each shape and arguments that broadcast to it, the output for every combination, as rows.
+    """For the fields of each Batch, the output for every combination, as rows."""
+    batches = [Batch(*fields) for fields in calls]
+    if torch.compiler.is_compiling():
+        return _as_one(grounding, subject, batches)
+    room = None if subject.in_rounds else current_room()
+    if room is not None and room.earlier and (outputs := _replayed(room, subject, batches)):
+        return outputs
+    if chunks := plan_chunks(grounding, subject, limits, batches):
+        chunks.check(sum(batch.rows for batch in batches))
+    if chunks and chunks.are_possible:
+        outputs = [
+            chunks.run(batch) if batch.rows else _as_one(grounding, subject, [batch])[0] for batch in batches
+        ]
+    else:
+        outputs = _as_one(grounding, subject, batches)
+    if room is not None:
+        room.calls.append((subject.name, batches, outputs))
+    return outputs
 
-    Its rows may interact, as under batch norm. So it gets as one batch all that fit together.
-    """
-    counts, is_large = [prod(shape) for shape, *_ in calls], False
-    for rows, (shape, *_) in zip(counts, calls, strict=True):
-        if len(shape) > 1:
-            limits.allow_list(rows, subject.span)
-            is_large = is_large or rows > CHUNK_ROWS
-    if is_large and not _needs_one_batch(grounding, subject, calls):
-        return [_call_in_chunks(grounding, subject, shape, arguments) for shape, *arguments in calls]
+
+def plan_chunks(
+    grounding: Callable[..., Any], subject: Subject, limits: Limits, batches: Sequence[Batch]
+) -> Chunks | None:
+    """None if the call is small."""
+    large = [batch for batch in batches if may_be_large(grounding, batch, limits)]
+    if not large:
+        return None
+    largest = max(large, key=lambda batch: batch.rows)
+    limits.allow(largest.rows, subject.span)
+    return Chunks(partial(_call_on_rows, grounding, subject), largest, subject, limits)
+
+
+def _replayed(room: Room, subject: Subject, batches: Sequence[Batch]) -> list[Value] | None:
+    """The outputs that an abandoned plan got for the same rows, so that no row goes through twice."""
+    known = [pair for name, *call in room.earlier if name == subject.name for pair in zip(*call, strict=True)]
+    outputs = []
+    for batch in batches:
+        matches = ((batch.rows_among(other), output) for other, output in known)
+        rows, output = next((match for match in matches if match[0] is not None), (None, None))
+        if rows is None:
+            return None
+        outputs.append(map_value(itemgetter(rows), output))
+    return outputs
+
+
+def _as_one(grounding: Callable[..., Any], subject: Subject, batches: Sequence[Batch]) -> list[Value]:
+    """Its rows may interact, as under batch norm. So it gets as one batch all that fit together."""
+    if len(batches) == 1:
+        return [_call(grounding, subject, batches[0].rows, batches[0].whole())]
     alike: dict[Hashable, list[int]] = {}
-    for at, (shape, *arguments) in enumerate(calls):
-        alike.setdefault(_form(arguments, len(shape)) if len(calls) > 1 else None, []).append(at)
-    outputs: list[Value] = [None] * len(calls)
+    arguments = [batch.whole(copy=False) for batch in batches]
+    for at, each in enumerate(arguments):
+        alike.setdefault(form(each, 1), []).append(at)
+    outputs: list[Value] = [None] * len(batches)
     for places in alike.values():
-        parts = [counts[at] for at in places]
-        output = _call(grounding, subject, sum(parts), _batch([calls[at] for at in places]))
+        parts = [batches[at].rows for at in places]
+        together = [concatenate(*column) for column in zip(*[arguments[at] for at in places], strict=True)]
+        output = _call(grounding, subject, sum(parts), together)
         for at, part in zip(places, split(output, parts), strict=True):
             outputs[at] = part
     return outputs
 
 
-def _batch(calls: Sequence[Sequence[Any]]) -> list[Value]:
-    """Always a copy: a callable may write to its arguments, which are the user's data, kept, or shared."""
-    shape, *arguments = calls[0]
-    if len(calls) == 1:
-        return [map_value(partial(_copied_rows, shape), argument) for argument in arguments]
-    columns = zip(
-        *[[_rows(argument, shape) for argument in arguments] for shape, *arguments in calls], strict=True
-    )
-    return [concatenate(*column) for column in columns]
-
-
-def _copied_rows(shape: Sequence[int], value: Tensor) -> Tensor:
-    features = value.shape[len(shape) :]
-    if len(shape) == 1 and value.shape[0] == shape[0]:
-        return value.clone()
-    return owned(value.expand((*shape, *features))).view(prod(shape), *features)
-
-
-def _form(value: Value, rank: int) -> Hashable:
-    if isinstance(value, Tensor):
-        return value.dtype, value.device, value.shape[rank:]
-    if isinstance(value, list | tuple):
-        return tuple([_form(part, rank) for part in value])
-    return frozenset((key, _form(part, rank)) for key, part in value.items())
-
-
-def _needs_one_batch(grounding: Callable[..., Any], subject: Subject, calls: Sequence[Sequence[Any]]) -> bool:
-    shape, *arguments = max(calls, key=lambda parts: prod(parts[0]))
-    if not readable(tensors(arguments)[0]):
-        return True
-    places = torch.randint(prod(shape), (TRIAL_ROWS,), generator=torch.Generator().manual_seed(0))
-    index = tuple(unravel(places, shape))
-    sample = map_value(lambda leaf: leaf.expand(*shape, *leaf.shape[len(shape) :])[index], arguments)
-    return rows_interact(lambda *batch: _call(grounding, subject, length(batch), batch), sample)
-
-
-def _call_in_chunks(
-    grounding: Callable[..., Any], subject: Subject, shape: Sequence[int], arguments: Sequence[Value]
-) -> Value:
-    step = max(1, CHUNK_ROWS * shape[0] // max(prod(shape), 1) if len(shape) > 1 else shape[0])
-    chunks = []
-    for start in range(0, max(shape[0], 1), step):
-        part = (min(step, shape[0] - start), *shape[1:])
-        batch = _batch([(part, *_slice(arguments, start, step))])
-        chunks.append(_call(grounding, subject, prod(part), batch))
-    return concatenate(*chunks) if len(chunks) > 1 else chunks[0]
+def _call_on_rows(grounding: Callable[..., Any], subject: Subject, *arguments: Value) -> Value:
+    return _call(grounding, subject, length(arguments), arguments)
 
 
 def _call(grounding: Callable[..., Any], subject: Subject, rows: int, batch: Sequence[Value]) -> Value:
@@ -166,19 +111,6 @@ def extend(earlier: Value, new: Value) -> Value:
     if length(new) == 0:
         return earlier
     return new if length(earlier) == 0 else concatenate(earlier, new)
-
-
-def _slice(arguments: Value, start: int, rows: int) -> Value:
-    return map_value(lambda leaf: leaf if len(leaf) == 1 else leaf[start : start + rows], arguments)
-
-
-def _rows(value: Value, shape: Sequence[int]) -> Value:
-    if not isinstance(value, Tensor):
-        return map_value(lambda leaf: _rows(leaf, shape), value)
-    if len(shape) == 1 and value.shape[0] == shape[0]:
-        return value
-    features = value.shape[len(shape) :]
-    return value.expand((*shape, *features)).reshape(prod(shape), *features)
 
 
 def _checked(output: Any, subject: Subject, rows: int) -> Value:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fol.errors import BindingError, Span
 
+from ..limits import Limits, must_fit
 from ..tensors.indexing import Value, ravel, tensors
 from ..tensors.reading import extremes, free_to_read, readable
 from .subjects import Subject, describe
@@ -99,15 +100,18 @@ def check_truths(output: Tensor, subject: Subject) -> Tensor:
 def admit_used(table: Tensor, subject: Subject, uses: Callable[[], Sequence[Any]]) -> Tensor:
     """A table of which guards may exclude parts. Those may hold anything, and become 0.
 
-    `uses` lists, for each atom, its indexes into the table and which of them some instance needs.
+    `uses` lists, for each atom and piece, its indexes into the table and which of them some instance needs.
     """
     may_read = readable(table) if subject.validate else free_to_read(table)
     if may_read and not _fault(table, subject):
         return table
     marked = _opaque_marks if torch.compiler.is_compiling() else _marks
-    used = reduce(
-        torch.logical_or, [marked(list(table.shape), indexes, needed) for *indexes, needed in uses()]
-    )
+    used = None
+    for use in uses():
+        for ((*indexes, needed),) in use:
+            marks = marked(list(table.shape), indexes, needed)
+            used = marks if used is None else used | marks
+    assert used is not None
     if subject.activation == "softmax":
         used = used.any(0, keepdim=True)
     table = torch.where(used.to(table.device), table, 0)
@@ -146,6 +150,11 @@ def _fault(output: Tensor, subject: Subject) -> str | None:
     return None
 
 
+def answer_fits(sizes: Sequence[int], device: torch.device, limits: Limits, span: Span) -> None:
+    must_fit(4 * prod(sizes), device, f"an answer of shape {list(sizes)}", span)
+    limits.allow(prod(sizes), span)
+
+
 def has_rows(size: int, device: torch.device) -> Tensor:
     return torch.tensor(size > 0, device=device)
 
@@ -153,8 +162,8 @@ def has_rows(size: int, device: torch.device) -> Tensor:
 def truth_type(fallback: torch.dtype | None, device: torch.device, *truths: Tensor) -> Tensor:
     """A tensor with the type and the device that crisp values take in a formula."""
     if fallback is not None:
-        return torch.empty((), dtype=torch.promote_types(fallback, torch.float32), device=device)
-    return truths[0].new_empty((), dtype=reduce(torch.promote_types, [tensor.dtype for tensor in truths]))
+        return torch.zeros((), dtype=torch.promote_types(fallback, torch.float32), device=device)
+    return truths[0].new_zeros((), dtype=reduce(torch.promote_types, [tensor.dtype for tensor in truths]))
 
 
 def constant(value: Value | float, dtype: torch.dtype, device: torch.device) -> Value:

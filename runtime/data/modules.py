@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from threading import get_ident
 from types import FunctionType
@@ -57,6 +57,11 @@ def trial() -> Iterator[list[nn.Module]]:
             module._buffers[name] = buffer
 
 
+def same_randomness(device: torch.device) -> AbstractContextManager[None]:
+    """What is drawn in this block will be drawn again after it."""
+    return torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
+
+
 def rows_interact(call: Callable[..., Value], sample: Sequence[Value]) -> bool:
     """Whether the output for the first third of the sample's rows depends on which other third joins it."""
     leaf = tensors(sample)[0]
@@ -64,10 +69,7 @@ def rows_interact(call: Callable[..., Value], sample: Sequence[Value]) -> bool:
     outputs = []
     for other in others:
         batch = map_value(operator.itemgetter(torch.cat([first, other])), sample)
-        same_dropout = torch.random.fork_rng(
-            [] if leaf.is_cpu else [leaf.device], device_type=leaf.device.type
-        )
-        with trial() as modules, same_dropout, torch.no_grad():
+        with trial() as modules, same_randomness(leaf.device), torch.no_grad():
             outputs.append([part[: len(first)] for part in tensors(call(*batch))])
         if any(
             isinstance(each, _BatchNorm) and (each.training or each.running_mean is None) for each in modules

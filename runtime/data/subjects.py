@@ -22,6 +22,7 @@ class Subject:
     activation: str | None = None
     validate: bool = True
     home: torch.device | None = None  # of the networks, if the logic cannot run there
+    in_rounds: bool = False  # it is called anew for each round of a sample's candidates
 
     def __str__(self) -> str:
         return f"{self.role} `{self.name}`"

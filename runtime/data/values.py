@@ -84,7 +84,7 @@ def arithmetic(
 
 def compare(a: Value, b: Value, symbol: str, span: Span, rank: int) -> Tensor:
     if symbol in OPERATORS:
-        a, b = (_scalars(_widen(value, symbol, span), f"`{symbol}`", span, rank) for value in (a, b))
+        a, b = (one_number_each(_widen(value, symbol, span), f"`{symbol}`", span, rank) for value in (a, b))
         return OPERATORS[symbol](a, b)
     parts = [x == y for x, y in paired_components(a, rank, b, rank, span)]
     equal: Tensor = reduce(
@@ -168,7 +168,7 @@ class _AllDistances(torch.autograd.Function):
 
 
 def integers(value: Value, span: Span, rank: int) -> Tensor:
-    index = _scalars(_tensor(value, "an index or label", span), "an index or label", span, rank)
+    index = one_number_each(_tensor(value, "an index or label", span), "an index or label", span, rank)
     if index.is_floating_point() and index.numel():
         raise BindingError(
             f"an index or label must be an integer, got {describe(index)}", span, "bind it with `.long()`"
@@ -251,7 +251,7 @@ def _tensor(value: Value, use: str, span: Span) -> Tensor:
     return value
 
 
-def _scalars(value: Tensor, use: str, span: Span, rank: int) -> Tensor:
+def one_number_each(value: Tensor, use: str, span: Span, rank: int) -> Tensor:
     if value.ndim == rank:
         return value
     if prod(value.shape[rank:]) != 1:

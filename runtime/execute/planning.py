@@ -28,7 +28,7 @@ class Shape:
         return 2 * sum(tensor.at(sizes) for tensor in self.intermediates)
 
 
-class Room(NamedTuple):
+class Space(NamedTuple):
     elements: int  # in the memory budget
     cache_tile: int | None  # the most instances in a tile, if that is limited
 
@@ -40,6 +40,7 @@ class Plan(NamedTuple):
     elements: int  # held at the peak
 
     in_loops: bool = False
+    excess: float = 0  # how many budgets it takes, if no tile fits into one
 
     def __str__(self) -> str:
         tiles = self.tile and "tiles of " + " x ".join(f"{size:,}" for size in self.tile)
@@ -48,24 +49,26 @@ class Plan(NamedTuple):
         )
 
 
-def make_plan(shape: Shape, sizes: tuple[int, ...], room: Room, offers: Sequence[Shortcut]) -> Plan:
+def make_plan(shape: Shape, sizes: tuple[int, ...], space: Space, offers: Sequence[Shortcut]) -> Plan:
     instances = prod(sizes)
     if offers and instances > thresholds.DIRECT_INSTANCES:
         best = min(offers, key=lambda offer: offer.cost(sizes).work)
         if best.cost(sizes).work < instances * (len(shape.intermediates) + 1):
-            return _with_shortcut(shape, sizes, room, best)
+            return _with_shortcut(shape, sizes, space, best)
     # An inner quantifier tiles itself, and would only be repeated by small outer tiles.
-    limit = instances if room.cache_tile is None or shape.has_inner_quantifier else room.cache_tile
-    tile = _shrink(shape, sizes, lambda tile: prod(tile) <= limit and shape.elements(tile) <= room.elements)
-    return Plan(None, None if tile == sizes else tile, instances, shape.elements(tile))
+    limit = instances if space.cache_tile is None or shape.has_inner_quantifier else space.cache_tile
+    tile = _shrink(shape, sizes, lambda tile: prod(tile) <= limit and shape.elements(tile) <= space.elements)
+    held = shape.elements(tile)
+    excess = held / max(space.elements, 1) if held > space.elements else 0
+    return Plan(None, None if tile == sizes else tile, instances, held, excess=excess)
 
 
-def _with_shortcut(shape: Shape, sizes: tuple[int, ...], room: Room, shortcut: Shortcut) -> Plan:
+def _with_shortcut(shape: Shape, sizes: tuple[int, ...], space: Space, shortcut: Shortcut) -> Plan:
     def held(tile: Sequence[int]) -> int:
         prepared = sum(tensor.at(tile) for tensor in shortcut.preparation)
         return shortcut.cost(tile).held + 2 * prepared
 
-    tile = _shrink(shape, sizes, lambda tile: held(tile) <= room.elements)
+    tile = _shrink(shape, sizes, lambda tile: held(tile) <= space.elements)
     count = prod(-(-size // step) for size, step in zip(sizes, tile, strict=True))
     visits = min(prod(sizes), count * shortcut.cost(tile).visits)
     return Plan(shortcut, None if tile == sizes else tile, visits, held(tile))

@@ -15,9 +15,10 @@ from ..kernels.shortcuts import Partial
 from ..limits import Limits
 from ..tensors.devices import CPU
 from ..tensors.indexing import tensors
+from ..tensors.room import Windows, ask
 from ..truth.aggregators import Exponent, Reducer
 from ..truth.groups import Groups, group
-from .planning import Plan, Room, Shape, make_plan
+from .planning import Plan, Shape, Space, make_plan
 from .tiling import Layout, Tiling, cut
 
 MOST_PLANS = 256
@@ -44,6 +45,7 @@ class Reduction:
     limits: Limits
     device: torch.device
     origin: Origin
+    windows: Windows  # that its axes come from
     _plans: dict[Hashable, Plan] = field(default_factory=dict)
 
     def run(
@@ -69,7 +71,7 @@ class Reduction:
                     uncut = max(uncut, leaf.numel())
         # Every tile pays for the gradient of an input that is not cut, so tiles are no smaller than those.
         cache_tile = max(thresholds.CACHE_TILE * 4 // bytes_each, uncut) if self.device == CPU else None
-        key = (sizes, Room(self.limits.memory_budget // bytes_each, cache_tile), offers)
+        key = (sizes, Space(self.limits.memory_budget // bytes_each, cache_tile), offers)
         if (plan := self._plans.get(key)) is None:
             if len(self._plans) >= MOST_PLANS:
                 self._plans.clear()
@@ -94,6 +96,8 @@ class Reduction:
         plan = self.plan(tuple(sizes), p if may_contract else None, inputs)
         if not may_contract:
             self.limits.allow(plan.visits, self.origin.span)
+        if plan.excess:
+            ask(int(plan.excess * self.limits.memory_budget), self.windows)
 
         def evaluate(tile: Sequence[int], pieces: Sequence[Any]) -> Partial:
             exponent, *pieces = pieces
@@ -152,7 +156,7 @@ class Work(NamedTuple):
         return self.reduction.plan(self.sizes, self.p)
 
 
-def check_work(limits: Limits, jobs: Sequence[tuple[Any, ...]]) -> None:
+def check_work(limits: Limits, jobs: Sequence[tuple[Any, ...]]) -> Sequence[tuple[Any, ...]]:
     """Refuses a call that is too large before any of it is done, and whatever its values will be."""
     if sum([prod(job[1]) for job in jobs]) > limits.max_instances:
         planned = [(work.plan.visits, work) for work in (Work(*job) for job in jobs)]
@@ -160,3 +164,4 @@ def check_work(limits: Limits, jobs: Sequence[tuple[Any, ...]]) -> None:
         for entries in (always, *([entry] for entry in planned)):
             largest = max(entries, key=lambda entry: entry[0], default=planned[0])[1]
             limits.allow(sum(visits for visits, _ in entries), largest.reduction.origin.span)
+    return jobs

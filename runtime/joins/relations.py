@@ -13,6 +13,7 @@ from ..data.subjects import Subject, describe
 from ..tensors.indexing import common_shape, ravel
 from ..tensors.keys import SPARSENESS, distinct, encode_both, first_rows, has_repeats
 from ..tensors.reading import extremes
+from ..tensors.room import Windows, ask, held
 from .lists import passing
 
 
@@ -90,8 +91,14 @@ def table_size(relation: Relation, position: int) -> int | None:
     return None if relation.shape is None else relation.shape[position]
 
 
-def union(*parts: Sequence[Tensor]) -> Relation:
-    return Relation([torch.cat(columns) for columns in zip(*parts, strict=True)])
+def union(windows: Windows | None, *parts: Sequence[Tensor]) -> Relation:
+    """Without windows, it is no longer than the inputs."""
+    if windows is not None:
+        ask(3 * sum(column.nbytes for part in parts for column in part), windows)
+    relation = Relation([torch.cat(columns) for columns in zip(*parts, strict=True)])
+    if windows is not None:
+        held(relation.columns, windows)
+    return relation
 
 
 def aligned_length(relation: Relation, subject: Subject) -> int:

@@ -1,6 +1,6 @@
 """Drawing some of a quantifier's instances, among those that pass its guard."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import prod
 
 import torch
@@ -103,3 +103,17 @@ def _passing(space: _Space, draws: int, guard: Guard, allow: Callable[[int], Non
     found = torch.cat([found[:, ~scarce[found[0]]], shuffled], 1)
     order = sort(found[0], space.groups)[1]
     return found[:, order[enumerated(tally(found))[1] < draws]], counts
+
+
+def sample_of_pieces(pieces: Iterable[Sequence[Tensor]], draws: int) -> list[Tensor]:
+    """One sample from those of some pieces: their groups, some indexes, and how many each draw stands for."""
+    owners, *indexes, repeats = (torch.cat(column) for column in zip(*pieces, strict=True))
+    groups = int(owners.max()) + 1 if len(owners) else 0
+    order, members = sort(owners, groups)[1], owners.bincount(minlength=groups)
+    counts = repeats.new_zeros(groups).index_add_(0, owners, repeats)
+    owners, ordinals = enumerated(members.clamp(max=draws))
+    firsts, lasts = (members.cumsum(0) - members)[owners], members.cumsum(0)[owners] - 1
+    targets = (counts.cumsum(0) - counts)[owners] + counts[owners] * torch.rand_like(counts[owners])
+    drawn = torch.searchsorted(repeats[order].cumsum(0), targets, right=True).clamp(firsts, lasts)
+    chosen = order[torch.where(counts[owners] > draws, drawn, firsts + ordinals)]
+    return [owners, *(index[chosen] for index in indexes), (counts / draws).clamp(min=1)[owners]]

@@ -197,7 +197,7 @@ class SizedRoutine:
         return gradients
 
     def release(self, arena: _Arena) -> None:
-        if arena.size <= LARGEST_KEPT_ARENA and len(self._arenas) < 2:
+        if arena.size <= min(LARGEST_KEPT_ARENA, self._owner.spare_bytes) and len(self._arenas) < 2:
             self._arenas.append(arena)
 
     def _take(self, size: int) -> _Arena:

@@ -41,6 +41,10 @@ def has_repeats(columns: Sequence[Tensor], bounds: Sequence[int] | None = None) 
     return bool(ordered.diff().count_nonzero() < len(ordered) - 1)
 
 
+def sorted_distinct(values: Tensor) -> Tensor:
+    return torch.unique_consecutive(_sorted(values))  # type: ignore[no-any-return]
+
+
 def _sorted(values: Tensor) -> Tensor:
     # NumPy sorts with vector instructions, up to ten times faster than torch.
     return torch.from_numpy(numpy.sort(values.numpy())) if values.is_cpu else values.sort().values

@@ -1,31 +1,46 @@
 """Keeping the indexes that depend on sizes and relations alone, from one call to the next."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .indexing import Value, map_value
 from .reading import readable
+from .room import Held, current_room
+
+
+class _Kept(NamedTuple):
+    arguments: tuple[Any, ...]
+    inference: bool  # a tensor made in inference mode cannot be saved for a backward pass later
+    results: Any
+    entries: Sequence[Held]
 
 
 class Memo:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self._last: tuple[tuple[Any, ...], bool, Any] | None = None
+        self._last: _Kept | None = None
 
     def run(self, *arguments: Any) -> Any:
         """The arguments are integers, or objects that are themselves kept while they stay the same."""
         if torch.compiler.is_compiling():
             return self.function(*arguments)
-        # A tensor made in inference mode cannot be saved for a backward pass later.
-        inference = torch.is_inference_mode_enabled()
-        last = self._last
-        if last is None or last[1] != inference or not all(map(_same, last[0], arguments)):
-            self._last = None  # frees the old indexes first
-            last = self._last = (arguments, inference, self.function(*arguments))
-        return last[2]
+        inference, last, room = torch.is_inference_mode_enabled(), self._last, current_room()
+        if last is None or last.inference != inference or not all(map(_same, last.arguments, arguments)):
+            self._last = last = None  # frees the old indexes first
+            earlier = len(room.entries) if room else 0
+            results = self.function(*arguments)
+            last = self._last = _Kept(arguments, inference, results, room.entries[earlier:] if room else ())
+        elif room and last.entries:
+            room.entries += last.entries
+        if room and last.entries:
+            room.memos.append(self)
+        return last.results
+
+    def forget(self) -> None:
+        self._last = None
 
 
 def _same(old: object, new: object) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .scalars import Scalar, greater, where
+from .scalars import Scalar, greater, lesser, where
 
 
 class Trait(Flag):
@@ -43,6 +43,7 @@ class Primitive:
     member_form: Callable[..., Scalar] | None = None
     linear_in: int | None = None  # the operand that it scales, instance by instance
     terms: int = 0  # so many first operands have feature axes; the torch form then gets the rank last
+    scratch: int = 1  # how many tensors of its result's size it makes
 
     def __call__(self, *operands: Any) -> Any:
         return self.torch_form(*operands)
@@ -85,6 +86,7 @@ NOT_BELOW = Primitive("not_below", torch.ge, operator.ge)
 PLACE_OR_FIRST = Primitive(
     "place_or_first", lambda place: place.clamp_min(0), lambda place: greater(place, 0)
 )
+LESSER = Primitive("lesser", torch.minimum, lesser)
 UNLESS_EMPTY = Primitive(
     "unless_empty",
     lambda results, vacuous, *sizes: results * 0 + vacuous if 0 in sizes else results,

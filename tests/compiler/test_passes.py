@@ -136,7 +136,7 @@ def test_dropout_is_drawn_once_for_all_axioms():
         ("E(x, y) & E(y, z)", 99_998),
         ("E(x, y) & E(y, z) & ~E(x, z) & x != z", 99_998),
         ("(E(x, y) | E(y, x)) & z = x", 199_998),
-        ("x.image = y.image & y.image = z.image", 400_000),
+        ("x.image = y.image & y.image = z.image", 200_000),
     ],
 )
 def test_joins_take_no_dense_step(guard, count):
@@ -387,8 +387,8 @@ def test_too_many_instances_are_refused_before_any_grounding_runs():
 
 def test_a_huge_join_is_refused_before_it_is_listed():
     theory = fol.compile("forall x, y where x.kind = y.kind: R(x, y)", {"R": Recorder()})
-    with pytest.raises(fol.LimitError, match="10,000,000,000 tuples"):
-        theory(Thing={"kind": torch.zeros(100_000, dtype=torch.long)})
+    with pytest.raises(fol.LimitError, match="tuples for predicate `R`"):
+        theory(Thing={"kind": torch.zeros(300_000, dtype=torch.long)})
 
 
 def test_a_new_batch_size_does_not_compile_again(monkeypatch):

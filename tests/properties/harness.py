@@ -39,6 +39,11 @@ def as_if_large():
     return patch.multiple(thresholds, **dict.fromkeys(SIZES, 0))
 
 
+def as_if_huge():
+    """With a tiny budget, tiny inputs then go in pieces, and their inequalities are joined."""
+    return patch.multiple(thresholds, SMALLEST_ROOM=0, MASKED_COMBINATIONS=0, MASKED_SHARE=0.7)
+
+
 def reference_of(problem):
     return evaluate(problem.knowledge, problem.bindings, **problem.options)
 

@@ -18,6 +18,7 @@ from fol.runtime.truth import moves
 from fol.testing import assert_agrees, problems, rule_bases
 from tests.properties.harness import (
     IN_TORCH,
+    as_if_huge,
     as_if_large,
     check,
     compile_quietly,
@@ -46,6 +47,7 @@ SURE_DISJUNCTS = testing.Problem(
     {"forall": "pmean_error(3)", "space": "log"},
 )
 BUDGETS = st.sampled_from([64, 256, 1024])
+ROOMS = st.sampled_from([16, 200, 1000, 1 << 20])
 
 
 @examples(150)
@@ -75,6 +77,13 @@ def test_each_pass_alone_and_each_left_out(problem, budget):
 @given(problems(), BUDGETS)
 def test_in_tiles(problem, budget):
     check(problem, memory_budget=budget, optimize=IN_TORCH)
+
+
+@examples(100)
+@given(problems(), ROOMS, st.sampled_from([IN_TORCH] * 7 + [True, False]))
+def test_in_pieces(problem, budget, optimize):
+    with as_if_huge():
+        check(problem, memory_budget=budget, optimize=optimize)
 
 
 @examples(150)
@@ -143,12 +152,12 @@ def test_one_theory_takes_other_bindings_in_turn(first, data):
 
 
 @examples(60)
-@given(testing.queries(), st.data())
-def test_queries(text, data):
+@given(testing.queries(), st.sampled_from([200, 1 << 28]), st.data())
+def test_queries(text, budget, data):
     # As an axiom, the query gets its symbols declared and bound.
     problem = data.draw(problems(st.just(f"{testing.declare(text)}forall {text}\n")))
-    theory = compile_quietly(problem.knowledge, **problem.options)
-    with warnings.catch_warnings(action="ignore", category=fol.SourceWarning):
+    theory = compile_quietly(problem.knowledge, memory_budget=budget, **problem.options)
+    with warnings.catch_warnings(action="ignore", category=fol.SourceWarning), as_if_huge():
         answer = testing.query(problem.knowledge, text, problem.bindings, **problem.options)
         assert_agrees(theory.query(text, **problem.bindings), answer, problem.bindings)
 
@@ -162,9 +171,10 @@ def test_the_enhancer(large, problem, weight, as_if_extreme):
     bindings = {name: getattr(value, "grounding", value) for name, value in problem.bindings.items()}
     expected = testing.enhance(problem.knowledge, bindings, weight)
     with warnings.catch_warnings(action="ignore", category=fol.SourceWarning):
-        enhancer = fol.Enhancer(problem.knowledge, initial_weight=weight).double()
+        budget = 200 if large and weight > 1 else 1 << 28
+        enhancer = fol.Enhancer(problem.knowledge, initial_weight=weight, memory_budget=budget).double()
     moderate = patch.object(moves, "MODERATE_LOGIT", 0 if as_if_extreme else moves.MODERATE_LOGIT)
-    with as_if_large() if large else nullcontext(), moderate:
+    with as_if_large() if large else nullcontext(), as_if_huge() if large else nullcontext(), moderate:
         actual = enhancer(bindings)
     # The weights started out in float32.
     torch.testing.assert_close(actual, expected, rtol=1e-6, atol=1e-6)
