@@ -1,10 +1,9 @@
 """All that a program depends on, besides the formulas and the options."""
 
+from collections.abc import Hashable
 from typing import Literal, NamedTuple
 
 import torch
-
-from fol.errors import Span
 
 
 class Kind(NamedTuple):
@@ -35,7 +34,7 @@ class Mode(NamedTuple):
     distributed: bool = False
     traced: bool = False  # by torch.compile, which must see torch operations
     # A call starts without these two, and takes them up when its data asks for them.
-    sparse: frozenset[Span] = frozenset()  # the statements whose inequalities and unions are joins, not masks
+    findings: frozenset[Hashable] = frozenset()  # of probes, about which guards to join and in which order
     in_pieces: bool = False  # something does not fit the memory budget
 
 

@@ -68,7 +68,9 @@ def left_to_torch(
         steps = _steps([node.body, node.weights])
         maps = [step for step in steps if isinstance(step, Map)]
         shape = (node.reducer, node.p, node.segments is NOTHING, _shape(steps, node.space))
-        held = sum(_bytes_held(step, node, each) for step in steps if _is_held(step, sorts))
+        indexes = [index for step in steps if isinstance(step, Take) for index in step.indexes]
+        parts = {*steps, *_with_indexes(indexes)}
+        held = sum(_bytes_held(step, node, each) for step in parts if _is_held(step, sorts))
         is_new = (
             shape not in bodies and not each.on_demand and len(node.space) > 0 and node.origin.title != "sat"
         )
@@ -125,6 +127,10 @@ def unaggregated_left_to_torch(results: Sequence[Node]) -> frozenset[Node]:
 def _steps(roots: Sequence[Node]) -> list[Node]:
     """Those of one expression, with what it reads."""
     return list(walk(roots, lambda step: isinstance(step, Map | View)))
+
+
+def _with_indexes(roots: Sequence[Node]) -> list[Node]:
+    return list(walk(roots, lambda step: isinstance(step, Map | View | Ravel | Take)))
 
 
 def _shape(steps: Sequence[Node], space: Axes) -> Hashable:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count, islice
 from math import prod
 from typing import Any, cast
@@ -29,15 +29,17 @@ from ...runtime.loops.routines import (
 from ...runtime.loops.stages import Buffer, Stop, given_size
 from ...runtime.tensors.devices import CPU
 from ...runtime.tensors.indexing import owned
+from ...runtime.tensors.room import Windows, ask
 from ...runtime.truth.aggregators import Exponent
 from ...runtime.truth.means import plain_number, sign_of
+from ..ir import build
 from ..ir import operations as ops
-from ..ir.nodes import Extent, Node, Parameter, Reduce, Static
+from ..ir.nodes import Extent, Lazy, Node, Parameter, Reduce, Static
 from ..ir.traversal import substitute, walk
 from ..options import Semantics
 from ..passes.cut_region import Cut
 from ..passes.keep_indexes import Sources, sources
-from .coverage import Coverage, Sort, left_to_torch, too_large_to_hold, unaggregated_left_to_torch
+from .coverage import BYTES_HELD, Coverage, Sort, left_to_torch, too_large_to_hold, unaggregated_left_to_torch
 from .emit import Graph
 from .in_torch import in_torch
 from .nests import Nests, is_op
@@ -85,7 +87,11 @@ class Region:
         if route is None:
             if len(self._routes) >= MOST_ROUTES:
                 self._routes.clear()
-            route = self._routes[key] = _Route(self._variant(self._coverage(values)))
+            coverage = self._coverage(values)
+            route = self._routes[key] = _Route(self._variant(coverage))
+            route.needs = self._needs(values, coverage.left)
+        if route.needs:
+            ask(*route.needs)
         while route is not None:
             try:
                 return route.run(values)
@@ -130,13 +136,26 @@ class Region:
             )
         return self._variants[coverage]
 
+    def _needs(self, values: Sequence[Any], left: Collection[Node]) -> tuple[int, Windows] | None:
+        """The room for the results of aggregations in loops, and the windows of the largest."""
+        value_of, needs = partial(_value_of, dict(zip(self.parameters, values, strict=True))), []
+        for node in walk(self.results, lambda node: node not in left and not isinstance(node, Lazy)):
+            if isinstance(node, Reduce) and node not in left and build.can_outgrow(node.axes):
+                kept = [
+                    size
+                    for axis, size in zip(node.space, node.sizes, strict=True)
+                    if axis not in node.reduced
+                ]
+                needs.append(
+                    (
+                        BYTES_HELD * prod(map(value_of, (*kept, *node.parent_sizes))),
+                        build.windows_of(node.axes),
+                    )
+                )
+        return (sum(size for size, _ in needs), max(needs)[1]) if needs else None
+
     def _coverage(self, values: Sequence[Any]) -> Coverage:
-        given = dict(zip(self.parameters, values, strict=True))
-
-        def value_of(node: Node) -> Any:
-            node = node.size if isinstance(node, Extent) else node
-            return node.value if isinstance(node, Static) else given[node]
-
+        value_of = partial(_value_of, dict(zip(self.parameters, values, strict=True)))
         work = {
             node: Work(reduction, tuple(map(value_of, node.sizes)), value_of(node.p), on_demand)
             for node, (reduction, on_demand) in self._reduces.items()
@@ -232,6 +251,7 @@ class _Route:
 
     def __init__(self, variant: _Variant) -> None:
         self.variant = variant
+        self.needs: tuple[int, Windows] | None = None
         self.following: dict[Stop, _Route] = {}
         self._sized: dict[Hashable, tuple[SizedRoutine, list[int]] | None] = {}
 
@@ -269,6 +289,11 @@ class _Again:
             values[at] = tensor
         results: Sequence[Tensor] = self.variant.in_torch(*values)
         return results
+
+
+def _value_of(given: Mapping[Node, Any], node: Node) -> Any:
+    node = node.size if isinstance(node, Extent) else node
+    return node.value if isinstance(node, Static) else given[node]
 
 
 def _signature(values: Sequence[Any]) -> list[Hashable]:

@@ -11,9 +11,8 @@ from fol.errors import Error
 from fol.syntax.limits import retry_if_deep
 
 from ...runtime.execute.ranks import in_step
-from ...runtime.joins.ranges import Sparse
 from ...runtime.tensors.devices import moved, workplace
-from ...runtime.tensors.room import Overflow, Room
+from ...runtime.tensors.room import Found, Overflow, Room
 from ..lower.inputs import Inputs
 from ..pipeline import Program, Task, compile_task
 from ..setting import Mode, Setting
@@ -71,21 +70,21 @@ class Driver:
     def attempt(self, setting: Setting, action: Callable[[Program, Room], T]) -> T:
         """Starts with the plainest program, and goes on to the one that the data asks for."""
         size = self.task.semantics.limits.room if self.task.is_bounded else UNBOUNDED
-        calls: list[Any] = []
+        calls, peak = list[Any](), 0
         while True:
             program, mode = self.find(setting), setting.mode
             room = Room(size, {} if mode.in_pieces else None)
-            room.earlier = calls
+            room.earlier, room.peak = calls, peak
             try:
                 with room:
                     return action(program, room)
-            except Sparse as sparse:
-                mode = mode._replace(sparse=mode.sparse | set(sparse.args))
+            except Found as found:
+                mode = mode._replace(findings=mode.findings | set(found.args))
             except Overflow:
                 mode = mode._replace(in_pieces=True)
             for memo in room.memos if mode.in_pieces else ():
                 memo.forget()
-            setting, calls = setting._replace(mode=mode), calls + room.calls
+            setting, calls, peak = setting._replace(mode=mode), calls + room.calls, room.peak
 
     def _run(self, setting: Setting, *arguments: Any) -> tuple[Any, ...]:
         def action(program: Program, _: Room) -> tuple[Any, ...]:

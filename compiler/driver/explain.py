@@ -96,8 +96,9 @@ def _explain(
             reduction, *_, on_demand = (getattr(part, "value", None) for part in cast(Pack, node).items)
             table.rows.append((*_title(reduction, on_demand), "depends on the data", "", "", ""))
     saved = min(sum(activations or ()), room.size)
-    # Building a list takes about as much again as the list does.
-    peak = max(2 * room.peak, room.used + saved + table.peak)
+    if pieces:  # they read the outputs after their sigmoid or softmax, and add up gradients for those
+        saved += 16 * sum(filter(None, chain(*groundings.values())))
+    peak = max(room.peak, room.used + saved + table.peak)
     sections = [
         f"Axioms: {sum(len(batch.places) for batch in batches):,}. Groups of one shape: {len(batches):,}.",
         format_table(("grounding", "calls", "rows"), counts) if counts else "No grounding is called.",

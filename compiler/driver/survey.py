@@ -8,6 +8,7 @@ from fol.syntax.knowledge import FUZZY
 
 from ...runtime.data.batches import Batch
 from ...runtime.data.calls import plan_chunks
+from ...runtime.data.chunks import guessed_bytes
 from ...runtime.execute.pieces import Pieces, Piecewise
 from ...runtime.execute.reductions import Work
 from ...runtime.truth.primitives import Primitive
@@ -38,7 +39,9 @@ def _first_piece(plan: Piecewise, pieces: Pieces) -> PieceSurvey:
 def _activations(grounding: Any, subject: Any, limits: Any, *calls: Sequence[Any]) -> int:
     batches = [Batch(*fields) for fields in calls]
     chunks = plan_chunks(grounding, subject, limits, batches)
-    return chunks.peak(sum(batch.rows for batch in batches)) if chunks else 0
+    if chunks is None:
+        return sum(batch.rows * guessed_bytes(grounding, batch) for batch in batches if batch.is_combined)
+    return chunks.peak(sum(batch.rows for batch in batches))
 
 
 FIRST_PIECE, ACTIVATIONS = Primitive("first_piece", _first_piece), Primitive("activations", _activations)

@@ -17,7 +17,6 @@ from ..ir import operations as ops
 from ..ir.build import item, op, pointwise
 from ..ir.nodes import NOTHING, Axes, Node
 from .guards import Guards
-from .links import cannot_fail
 from .scope import InRun, Scope
 
 # Each negation doubles the joins.
@@ -60,7 +59,7 @@ def count_instances(
                 for own in ([], [positive])
             ]
             return pointwise(prims.SUBTRACT, *counts)
-        if not cannot_fail(conditions[at]) or _indexes_a_table(conditions[at], guards):
+        if not guards.is_harmless(conditions[at]):
             break  # the conditions before it may protect it
     guard = And(tuple(conditions)) if conditions else None
     scope = guards.bind(replace(outer.nested("count"), visits_all=False, only_counts=True), variables, guard)
@@ -80,18 +79,6 @@ def _joined_opposite(condition: Formula, guards: Guards) -> Formula | None:
         case Not(Atom(name) as positive) if guards.inputs.is_sparse(name):
             return positive
     return None
-
-
-def _indexes_a_table(condition: Formula, guards: Guards) -> bool:
-    """Or calls a relation, which must see only the tuples that an instance needs."""
-    return any(
-        isinstance(part, Atom)
-        and not (
-            guards.inputs.is_sparse(part.symbol)
-            and all(isinstance(each, Variable) for each in part.arguments)
-        )
-        for part in descendants(condition)
-    )
 
 
 def _times(number: Node, axes: Axes) -> Node:

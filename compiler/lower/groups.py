@@ -23,7 +23,6 @@ from ..rewrite.flatten_connectives import conjuncts
 from ..rewrite.templates import Counter, Slot
 from .aggregation import Aggregation, Want
 from .guards import Guards
-from .links import cannot_fail
 from .products import as_product, operations
 from .scope import LIKE, Scope
 
@@ -41,7 +40,7 @@ def grouped(
 ) -> Grouped | None:
     product = as_product(node.body, aggregate, semantics)
     conditions = list(conjuncts(node.guard)) if node.guard else []
-    if product is None or (len(conditions) > 1 and not all(map(cannot_fail, conditions))):
+    if product is None or (len(conditions) > 1 and not all(map(guards.is_harmless, conditions))):
         return None
     for member in reversed(node.variables):
         if guards.inputs.symbols[member.domain].role == "family":

@@ -14,11 +14,11 @@ from math import inf, prod
 from fol.syntax.core import Atom, Comparison, Formula, Individual, Or, Variable, descendants
 
 from ...runtime import thresholds
-from ...runtime.tensors.room import Windows
+from ...runtime.tensors.room import Finding, Windows
 from ...runtime.truth import primitives as prims
 from ..ir import build
 from ..ir import operations as ops
-from ..ir.build import ROWS, op, pack, pointwise, take
+from ..ir.build import op, pack, pointwise
 from ..ir.nodes import Axes, Axis, Iota, Node, Parameter
 from ..ir.pointing import at_instances
 from ..rewrite.flatten_connectives import conjuncts
@@ -56,22 +56,39 @@ class Guards(Lists):
             together = self._narrowing_one_variable(best, safe, scope)
             scope = self._extend(scope, together) if len(together) > 1 else self._restrict(scope, best)
             safe = [condition for condition in safe if condition != best and condition not in together]
-        while rest:
-            used = rest[:1]
-            if has_light_body and len(rest) == 1 and self._is_cheap_mask(rest[0], scope):
-                scope = scope.masked(rest[0], self.conditions.lower(rest[0], scope))
-            elif link := self._link(scope, rest):
-                scope = self.without_runs(scope, (*link.left, *link.right))
-                if link := self._link(scope, rest):
-                    in_runs = self.inputs.mode.in_pieces or not scope.visits_all
-                    scope, used = join(self, scope, link, in_runs), link.used
-                else:
-                    continue
-            else:
-                scope = self._restrict(scope, rest[0])
-            rest = [condition for condition in rest if not any(condition is each for each in used)]
+        scope = self._in_order(scope, rest, has_light_body)
         self._probe(scope)
         return self.merge(scope, build.axes_of(scope.parents.values()))
+
+    def is_harmless(self, condition: Formula) -> bool:
+        """Whether it may be tried on any combination: it neither fails nor calls anything."""
+        atoms = [part for part in descendants(condition) if isinstance(part, Atom)]
+        return cannot_fail(condition) and all(map(self._is_safe_join, atoms))
+
+    def _in_order(self, scope: Scope, rest: list[Formula], has_light_body: bool) -> Scope:
+        delayed: list[Formula] = []
+        while rest:
+            first, used = rest[0], rest[:1]
+            if has_light_body and len(rest) == 1 and self._is_cheap_mask(first, scope):
+                scope = scope.masked(first, self.conditions.lower(first, scope))
+            elif (link := self._link(scope, rest)) is None:
+                scope = self._restrict(scope, first)
+            elif (plain := self.without_runs(scope, (*link.left, *link.right))) is not scope:
+                scope, used = plain, []
+            else:
+                # An equality that many pairs pass waits for the other joins, or else is cheaper as a mask.
+                may_wait = first not in delayed and self._may_wait(link, rest)
+                loose = Finding(False, (scope.span, first, may_wait))
+                if loose not in self.inputs.mode.findings:
+                    in_runs = self.inputs.mode.in_pieces or not scope.visits_all
+                    scope = join(self, scope, link, in_runs, loose if may_wait or has_light_body else None)
+                    used = link.used
+                elif may_wait:
+                    rest, used, delayed = [*rest[1:], first], [], [*delayed, first]
+                else:
+                    scope = self._restrict(scope, first)
+            rest = [condition for condition in rest if not any(condition is each for each in used)]
+        return scope
 
     def _link(self, scope: Scope, conditions: Sequence[Formula]) -> Link | None:
         is_sparse = self._is_sparse(scope)
@@ -79,7 +96,14 @@ class Guards(Lists):
         return link if link and (is_sparse or link.is_closed) else None
 
     def _is_sparse(self, scope: Scope) -> bool:
-        return scope.span in self.inputs.mode.sparse
+        return Finding(True, scope.span) in self.inputs.mode.findings
+
+    def _may_wait(self, link: Link, conditions: Sequence[Formula]) -> bool:
+        """Whether other conditions, which need no protection, link further variables."""
+        others = [_variables(each) for each in conditions if each not in link.used]
+        further = {part for each in others if len(each) > 1 for part in each}
+        is_last = further <= {part for each in link.used for part in _variables(each)}
+        return not is_last and all(map(self.is_harmless, conditions))
 
     def _probe(self, scope: Scope) -> None:
         """Has each call try whether the masks that could be joins let so few pass that they should be."""
@@ -93,12 +117,11 @@ class Guards(Lists):
             and (find_link(self, scope, [mask.formula], with_bounds=True) or self._links(mask.formula))
         ]
         if masks:
-            mask = conjunction(masks)
-            tried = Axis((1, scope.level))
+            mask, tried = conjunction(masks), Axis((1, scope.level))
             pointers = {axis: Parameter((tried,), ("tried", at)) for at, axis in enumerate(mask.axes)}
             trial = build.lazy(at_instances([mask], pointers), parameters=list(pointers.values()))
-            sizes = pack(map(build.size_of, mask.axes))
-            self.inputs.first.append(op(ops.PREFER_JOINS, sizes, self.inputs.device, trial, scope.span))
+            sizes, finding = pack(map(build.size_of, mask.axes)), Finding(True, scope.span)
+            self.inputs.first.append(op(ops.PROBE, sizes, self.inputs.device, trial, finding))
 
     def _is_cheap_mask(self, condition: Formula, scope: Scope) -> bool:
         """Whether it matches each instance's value with so few labels that trying all beats a join."""
@@ -147,19 +170,20 @@ class Guards(Lists):
         size = op(ops.LENGTH, relation)
         if scope.in_pieces and not windows:
             scope = scope.with_window(size)
-            scope, rows = scope.with_rows(scope.windows[-1], self.inputs.device, listed=True)
+            window = scope.windows[-1]
+            scope, rows = scope.with_rows(window, self.inputs.device, listed=True)
+            columns = [op(ops.COLUMN, relation, at, window, axes=rows.axes) for at in range(len(keys))]
         else:
             scope, tuples = scope.with_axis(size, listed=True, windows=windows)
             rows = build.iota(tuples)
+            columns = [op(ops.COLUMN, relation, at, axes=rows.axes) for at in range(len(keys))]
         # Kept among the indexes, columns and keys follow every change of axes.
-        columns = {
-            ("column", at): take(op(ops.COLUMN, relation, at, axes=(ROWS,)), {ROWS: rows})
-            if build.window_of(rows)
-            else op(ops.COLUMN, relation, at, axes=rows.axes)
-            for at in range(len(keys))
-        }
         scope = scope.with_indexes(
-            {name: rows, **columns, **{("key", at): key for at, key in enumerate(keys)}}
+            {
+                name: rows,
+                **{("column", at): each for at, each in enumerate(columns)},
+                **{("key", at): key for at, key in enumerate(keys)},
+            }
         )
         pending = list(range(len(keys)))
         while pending:
@@ -215,7 +239,7 @@ class Guards(Lists):
             columns = [op(ops.COLUMN, relation, at, axes=(tuples,)) for at in range(len(keys))]
             values.append(columns.pop(new))
             (variable,), old = keys.pop(new).axes, build.axes_of(keys)
-            options.append(op(ops.EQUAL_PARTNERS, self.keys(scope, keys, columns, (old, (tuples,)))))
+            options.append(self.partners(scope, keys, columns))
         most = op(ops.LENGTH, values[0])
         scope = scope.with_window(most) if scope.in_pieces else scope
         window, own = (scope.windows[-1], (scope.level,)) if scope.in_pieces else (op(ops.SLICE, most), ())
@@ -238,15 +262,14 @@ class Guards(Lists):
 
     def _links(self, condition: Formula) -> bool:
         """Whether it is a union, each of whose branches can be listed by a join."""
-        if not isinstance(condition, Or) or not cannot_fail(condition):
+        if not isinstance(condition, Or) or not self.is_harmless(condition):
             return False
-        parts = list(descendants(condition))
-        atoms = [part for part in parts if isinstance(part, Atom)]
-        if any(isinstance(part, Slot) for part in parts) or not all(map(self._is_safe_join, atoms)):
+        if any(isinstance(part, Slot) for part in descendants(condition)):
             return False
         return all(
             any(
-                len(_variables(each)) > 1 and (each in atoms or getattr(each, "operator", "!=") != "!=")
+                len(_variables(each)) > 1
+                and (isinstance(each, Atom) or getattr(each, "operator", "!=") != "!=")
                 for each in conjuncts(branch)
             )
             for branch in condition.operands

@@ -6,11 +6,12 @@ is one join: y is sorted by c and then by t, and each x finds its range there.
 """
 
 from collections.abc import Sequence
-from functools import partial
+from functools import reduce
 from typing import NamedTuple
 
 from fol.syntax.core import Apply, Arithmetic, Comparison, Formula, Index, Number, descendants
 
+from ...runtime.tensors.room import Finding
 from ...runtime.truth import primitives as prims
 from ..ir import build
 from ..ir import operations as ops
@@ -26,6 +27,7 @@ class Bound(NamedTuple):
     value: Node  # of the right side
     rises: bool  # the comparison turns true as the value rises
     steps: list[tuple[Map, int]]  # from the value up, each with the value's position among the operands
+    is_exact: bool = True  # one from an equality holds for the first component, and the rest is tested later
 
 
 class Link(NamedTuple):
@@ -34,6 +36,7 @@ class Link(NamedTuple):
     equal: list[tuple[Node, Node]]
     bounds: list[Bound]
     used: list[Formula]
+    to_test: list[Formula]  # of those, the ones that pairs may still fail
 
     @property
     def is_closed(self) -> bool:
@@ -71,11 +74,11 @@ def find_link(lists: Lists, scope: Scope, conditions: Sequence[Formula], with_bo
     return max(links, key=lambda link: (link.is_closed, len(link.used)), default=None)
 
 
-def join(lists: Lists, scope: Scope, link: Link, in_runs: bool) -> Scope:
+def join(lists: Lists, scope: Scope, link: Link, in_runs: bool, loose: Finding | None) -> Scope:
     kept = lists.terms.unchanged
     left, right = ([kept(pair[at]) for pair in link.equal] for at in range(2))
     if not link.bounds:
-        return lists.match(scope, left, right, in_runs)
+        return lists.match(scope, left, right, in_runs, loose)
 
     def step(node: Map, position: int) -> Node:
         others = [
@@ -87,10 +90,14 @@ def join(lists: Lists, scope: Scope, link: Link, in_runs: bool) -> Scope:
             [node.primitive, position, pack([*others, *[len(link.left)] * bool(node.primitive.terms)])]
         )
 
-    bounds = pack(pack([bound.rises, pack(step(*each) for each in bound.steps)]) for bound in link.bounds)
+    bounds = pack(
+        pack([bound.rises, bound.is_exact, pack(step(*each) for each in bound.steps)])
+        for bound in link.bounds
+    )
     keys, value = lists.keys(scope, left, right, (link.left, link.right)), kept(link.bounds[0].value)
     partners = op(ops.PARTNERS_IN_RANGE, keys, build.aligned(value, link.right), bounds, scope.span)
-    return lists.in_runs(scope, partners, link.left, link.right)
+    scope = lists.in_runs(scope, partners, link.left, link.right)
+    return reduce(lambda so_far, each: lists.mask_or_filter(so_far, each, scope.depth), link.to_test, scope)
 
 
 def _sides(lists: Lists, scope: Scope, first: Comparison, with_bounds: bool) -> list[tuple[Axes, Axes]]:
@@ -110,7 +117,7 @@ def _sides(lists: Lists, scope: Scope, first: Comparison, with_bounds: bool) -> 
 def _gathered(
     lists: Lists, scope: Scope, conditions: Sequence[Formula], left: Axes, right: Axes, with_bounds: bool
 ) -> Link:
-    link = Link(left, right, [], [], [])
+    link = Link(left, right, [], [], [], [])
     for condition in conditions:
         node = lists.conditions.lower(condition, scope)
         if not isinstance(node, Map) or not set(right) < set(node.axes) <= {*left, *right}:
@@ -124,6 +131,7 @@ def _gathered(
             and all(known.value is bounds[0].value for known in link.bounds)
         ):
             link.bounds.extend(bounds)
+            link.to_test.extend([] if bounds[0].is_exact else [condition])
         else:
             continue
         link.used.append(condition)
@@ -138,9 +146,14 @@ def _symbol(node: Map) -> str | None:
 
 def _bounds(node: Map, right: Axes) -> list[Bound]:
     """No bounds unless one value of the right side occurs, once, and the comparison is monotone in it."""
-    if _symbol(node) == "=" and node.primitive is not ops.COMPARE:  # of plain integers
-        halves = map(partial(Map, node.axes), (prims.NOT_BELOW, prims.NOT_ABOVE), [node.operands] * 2)
-        return [bound for half in halves for bound in _bounds(half, right)]
+    if _symbol(node) == "=":
+        halves = [
+            Map(node.axes, ops.COMPARE, (*node.operands[:2], build.node_of(symbol), *node.operands[3:]))
+            if node.primitive is ops.COMPARE
+            else Map(node.axes, prims.ON_NUMBERS[symbol], node.operands)
+            for symbol in ("<=", ">=")
+        ]
+        return [bound._replace(is_exact=False) for half in halves for bound in _bounds(half, right)]
     steps, rises, value = list[tuple[Map, int]](), True, node
     while isinstance(value, Map) and (direction := _direction(value, right, is_top=not steps)):
         position, keeps = direction

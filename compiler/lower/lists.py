@@ -6,11 +6,12 @@ from dataclasses import replace
 from fol.syntax.core import Formula
 
 from ...runtime.joins.lists import Runs
+from ...runtime.tensors.room import Finding
 from ...runtime.truth import primitives as prims
 from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import ROWS, item, op, pack, pointwise, take
-from ..ir.nodes import Axes, Indexes, Node
+from ..ir.nodes import Axes, Indexes, Node, Op
 from .conditions import Conditions
 from .scope import InRun, Scope
 from .terms import Terms
@@ -61,15 +62,32 @@ class Lists:
             for side, axes in zip((left, right), sides, strict=True)
         ]
         sizes = [pack(map(build.size_of, axes)) for axes in sides]
-        windows = tuple(build.windows_of(axes) if build.can_outgrow(axes) else None for axes in sides)
+        windows = tuple(
+            build.windows_of(axes) if build.can_outgrow(axes) and not any(map(_is_column, side)) else None
+            for side, axes in zip((left, right), sides, strict=True)
+        )
         return op(ops.KEYS, *columns, *sizes, windows, scope.span)
 
-    def match(self, scope: Scope, left: Sequence[Node], right: Sequence[Node], in_runs: bool) -> Scope:
+    def partners(self, scope: Scope, left: Sequence[Node], right: Sequence[Node]) -> Node:
+        if len(right) == 1 and _is_column(right[0]) and scope.in_pieces:  # its index serves all the pieces
+            return op(ops.PARTNERS_IN_COLUMN, *left, *right[0].inputs)
+        return op(
+            ops.EQUAL_PARTNERS, self.keys(scope, left, right, (build.axes_of(left), build.axes_of(right)))
+        )
+
+    def match(
+        self,
+        scope: Scope,
+        left: Sequence[Node],
+        right: Sequence[Node],
+        in_runs: bool,
+        loose: Finding | None = None,
+    ) -> Scope:
         """The combinations at which the keys are equal."""
         a, b = build.axes_of(left), build.axes_of(right)
         if in_runs:
-            return self.in_runs(scope, op(ops.EQUAL_PARTNERS, self.keys(scope, left, right, (a, b))), a, b)
-        matched = op(ops.MATCHING, self.keys(scope, left, right, (a, b)), build.windows_of((*a, *b)))
+            return self.in_runs(scope, self.partners(scope, left, right), a, b)
+        matched = op(ops.MATCHING, self.keys(scope, left, right, (a, b)), build.windows_of((*a, *b)), loose)
         return self.listed(scope, (*a, *b), matched)
 
     def in_runs(self, scope: Scope, partners: Node, left: Axes, right: Axes) -> Scope:
@@ -98,3 +116,7 @@ class Lists:
                 others = tuple(each for each in scope.masks if each is not mask)
                 return self.without_runs(self.filter(replace(scope, masks=others), mask.node), axes)
         return scope
+
+
+def _is_column(node: Node) -> bool:
+    return isinstance(node, Op) and node.primitive is ops.COLUMN

@@ -131,7 +131,7 @@ class Terms:
                 a, b = self.pair(left, right, scope, shielded, floats)
                 if symbol in prims.ON_NUMBERS and self.is_integer(term):
                     return pointwise(prims.ON_NUMBERS[symbol], a, b)
-                if symbol in "/%":
+                if symbol in "/%" and not (isinstance(right, core.Number) and right.value):
                     b = self._shield(b, scope, build.axes_of([a, b]))
                 quotients = floats if symbol == "/" else None
                 return pointwise(ops.ARITHMETIC, a, b, symbol, quotients, scope.span)

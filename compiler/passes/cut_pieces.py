@@ -21,6 +21,7 @@ from ..ir.nodes import (
     Parameter,
     Pieces,
     Pullback,
+    Ravel,
     Static,
     Take,
     Window,
@@ -58,7 +59,7 @@ def _cut(node: Pieces, plan_of: Callable[[Piece], Any]) -> Node:
             varying.add(step)
 
     def is_inside(step: Node) -> bool:
-        is_free = isinstance(step, Static | Const | Iota | Extent | Pack | Lazy | Pullback)
+        is_free = isinstance(step, Static | Const | Iota | Extent | Ravel | Pack | Lazy | Pullback)
         return step not in node.windows and (is_free or step in varying or linear.get(step, False))
 
     inputs = [step for step in frontier(results, is_inside) if step not in node.windows]

@@ -63,7 +63,11 @@ def keep_indexes(
     known: dict[Node, Sources | None] = {
         node: frozenset([node]) if is_kept else None for node, is_kept in parameters.items()
     }
-    kept: dict[Node, Sources] = {}
+    kept: dict[Node, tuple[int, Sources]] = {}
+    # A memo computes all its results at once, so none has results from both sides of a check.
+    phases, checks = {}, 0
+    for node in walk(roots, lambda node: node not in parameters):
+        phases[node], checks = checks, checks + has(node, Trait.CHECKS)
     given = set(parameters)
     for node in walk(roots, lambda node: node not in parameters and not isinstance(node, Lazy)):
         if node in parameters or has(node, Trait.STABLE):
@@ -72,14 +76,14 @@ def keep_indexes(
             isinstance(node, Op | Item | Call | Stack | Map | Gather | Iota | Ravel | Run)
             and (found := sources(node, known)) is not None
         ):
-            kept[node] = found
+            kept[node] = phases[node], found
     wanted = [
         node
         for node in frontier(roots, lambda node: node not in kept and node not in parameters)
         if node in kept
     ]
     memos = []
-    for group in sorted(dict.fromkeys(kept.values()), key=len, reverse=True):
+    for group in sorted(dict.fromkeys(kept.values()), key=lambda each: (each[0], len(each[1])), reverse=True):
         results = [node for node in dict.fromkeys(wanted) if kept[node] == group]
         arguments = frontier(results, lambda node: kept.get(node, group) == group and node not in given)  # noqa: B023
         wanted += [node for node in arguments if node in kept]

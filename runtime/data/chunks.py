@@ -41,9 +41,14 @@ def may_be_large(grounding: Any, batch: Batch, limits: Limits) -> bool:
         return batch.is_combined
     if batch.rows <= FEWEST_ROWS or not batch.is_combined:
         return False
+    return batch.rows * guessed_bytes(grounding, batch) > limits.room // 2
+
+
+def guessed_bytes(grounding: Any, batch: Batch) -> int:
+    """Of one row's activations, from the lengths of the biases."""
     weights = [weight for module in modules_of(grounding) for weight in module.parameters()]
     units = sum(len(weight) for weight in weights if not nn.parameter.is_lazy(weight) and weight.ndim == 1)
-    return batch.rows * (2 * batch.row_bytes + 8 * units) > limits.room // 2
+    return 2 * batch.row_bytes + 8 * units
 
 
 class Chunks:

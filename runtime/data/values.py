@@ -56,7 +56,7 @@ def field(record: Value, key: str | int, span: Span) -> Value:
 
 
 def component(vectors: Value, index: Tensor, span: Span, rank: int) -> Tensor:
-    vectors = _tensor(vectors, "an index that is not a literal", span)
+    vectors = as_tensor(vectors, "an index that is not a literal", span)
     index = integers(index, span, rank)
     if vectors.ndim == rank:
         raise BindingError("an index needs vectors, got one number per individual", span)
@@ -168,7 +168,7 @@ class _AllDistances(torch.autograd.Function):
 
 
 def integers(value: Value, span: Span, rank: int) -> Tensor:
-    index = one_number_each(_tensor(value, "an index or label", span), "an index or label", span, rank)
+    index = one_number_each(as_tensor(value, "an index or label", span), "an index or label", span, rank)
     if index.is_floating_point() and index.numel():
         raise BindingError(
             f"an index or label must be an integer, got {describe(index)}", span, "bind it with `.long()`"
@@ -239,11 +239,11 @@ def on_rows(function: Callable[..., Tensor], *settings: Any) -> Callable[..., Te
 
 def _widen(value: Value, symbol: str, span: Span) -> Tensor:
     """Narrow integers would wrap around, and bools would not add."""
-    tensor = _tensor(value, f"`{symbol}`", span)
+    tensor = as_tensor(value, f"`{symbol}`", span)
     return tensor if tensor.is_floating_point() or tensor.dtype == torch.long else tensor.long()
 
 
-def _tensor(value: Value, use: str, span: Span) -> Tensor:
+def as_tensor(value: Value, use: str, span: Span) -> Tensor:
     if not isinstance(value, Tensor):
         raise BindingError(
             f"{use} needs a tensor, got {describe(value)}", span, "pick a field, as in `x.size`"

@@ -50,6 +50,7 @@ class Pieces:
             [leaf.nbytes for leaf in (*self._leaves, *columns) if 0 not in leaf.stride()], default=0
         )
         self.room = max(plan.limits.room // (SHARE if plan.may_split else 1), largest)
+        self._pairs = 0
         self.peak, self.progress = 0, 0.0  # of the last piece, in bytes; and about which share is done
 
     def __iter__(self) -> Iterator[Sequence[Any]]:
@@ -73,7 +74,7 @@ class Pieces:
             done += self.peak + 1
             self.progress = done / (done + max(left, 0))
             work = [Work(*job) for job in jobs]
-            visits += sum(each.plan.visits for each in work if not each.on_demand)
+            visits += max(self._pairs, sum(each.plan.visits for each in work if not each.on_demand))
             plan.limits.allow(visits, plan.origin.span)
             yield window, work, results
             del results
@@ -119,9 +120,11 @@ class Pieces:
             room = Room(self.room, lengths, is_piece=True)
         with room:
             results = self.plan.function(*window, *inputs)
-        self.peak = room.peak
+        self.peak, self._pairs = room.peak, room.pairs
         if outer is not None and outer.is_piece:
             outer.entries, outer.peak = room.entries, max(outer.peak, room.peak)
+        elif outer is not None:
+            outer.peak = max(outer.peak, room.peak)
         return results
 
     def _split(self, window: Window, overflow: Overflow) -> list[Window]:
@@ -179,17 +182,27 @@ class _Stacked(Collection):
     """Aggregates and their masses, with a first axis for the pieces."""
 
     outer: Windows
+    count: int = 0
 
     def shaped(self, results: Sequence[Tensor]) -> Sequence[Tensor]:
         values, mass = results
         return [each[None] for each in torch.broadcast_tensors(values, mass.detach().to(values.device))]
 
     def added(self, totals: list[Any], window: Window, results: Sequence[Tensor]) -> list[Any]:
-        ask(sum(each.nbytes for each in results), self.outer)
-        return [*totals, self.shaped(held(results, self.outer))]
+        """Into tensors that grow by doubling. Small ones that outlast a piece would fragment the heap."""
+        parts = self.shaped(results)
+        if not totals or self.count == len(totals[0]):
+            more = max(self.count, 1)
+            ask((self.count + more) * sum(each.nbytes for each in parts), self.outer)
+            spare = [each.new_empty(more, *each.shape[1:]) for each in parts]
+            totals = held([*map(torch.cat, zip(totals, spare, strict=True))] if totals else spare, self.outer)
+        for total, part in zip(totals, parts, strict=True):
+            total[self.count] = part[0]
+        self.count += 1
+        return totals
 
     def finished(self, totals: list[Any]) -> list[Tensor]:
-        return [torch.cat(column) for column in zip(*totals, strict=True)]
+        return [total[: self.count].clone() if self.count < len(total) else total for total in totals]
 
     def places(self, windows: Sequence[Window]) -> Callable[[Window], Any]:
         ordinals = {id(window): at for at, window in enumerate(windows)}

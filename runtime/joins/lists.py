@@ -14,9 +14,10 @@ from ..data.values import paired_components
 from ..limits import Limits
 from ..tensors.indexing import Value, unravel
 from ..tensors.keys import encode_both, sort
-from ..tensors.room import Windows, ask, held
+from ..tensors.room import Finding, Found, Windows, ask, borrow, current_room, held
 
-BYTES_PER_INDEX = 8
+# With as much again for making it.
+BYTES_PER_INDEX = 16
 
 
 def passing(mask: Tensor, windows: Windows | None = None) -> tuple[Tensor, ...]:
@@ -63,7 +64,7 @@ def keys(
     """Each value broadcasts to its side's shape. A side with windows needs room for its search."""
     for shape, names in zip((left_shape, right_shape), windows, strict=True):
         if names is not None:
-            ask(prod(shape) * 4 * BYTES_PER_INDEX, names)
+            ask(prod(shape) * 2 * BYTES_PER_INDEX, names)
     found = Keys([], [], left_shape, right_shape)
     for left_key, right_key in zip(left, right, strict=True):
         for pair in paired_components(left_key, len(left_shape), right_key, len(right_shape), span):
@@ -74,6 +75,7 @@ def keys(
 
 def grouped(left: Tensor, right: Tensor, bound: int, shapes: Keys) -> Partners:
     """Of codes below the bound."""
+    borrow(2 * BYTES_PER_INDEX * (len(left) + len(right)))
     sizes = right.bincount(minlength=bound)
     counts, starts = (each.index_select(0, left) for each in (sizes, sizes.cumsum(0) - sizes))
     return Partners(counts, starts, sort(right, bound)[1], shapes.left_shape, shapes.right_shape)
@@ -83,13 +85,20 @@ def equal_partners(both: Keys) -> Partners:
     return grouped(*encode_both(both.left, both.right), both)
 
 
-def matching(both: Keys, windows: Windows) -> Sequence[Tensor]:
-    """The pairs of a left and a right position at which all the keys are equal."""
+def matching(both: Keys, windows: Windows, loose: Finding | None) -> Sequence[Tensor]:
+    """The pairs of a left and a right position at which all the keys are equal.
+
+    With a finding, there is a better plan if a large share of all pairs are among them.
+    """
     left, right, left_shape, right_shape = both
     if len(left) == 1 and len(left[0]) * len(right[0]) <= thresholds.MATCH_BY_SORTING:
         equal = left[0].view(*left_shape, *[1] * len(right_shape)) == right[0].view(right_shape)
         return passing(equal, windows)
-    return pairs(equal_partners(both), windows)
+    partners, combinations = equal_partners(both), len(left[0]) * len(right[0])
+    is_large = loose is not None and combinations > thresholds.MASKED_COMBINATIONS
+    if is_large and int(partners.counts.sum()) > 2 * thresholds.MASKED_SHARE * combinations:
+        raise Found(loose)
+    return pairs(partners, windows)
 
 
 def pairs(partners: Partners, windows: Windows) -> Sequence[Tensor]:
@@ -137,6 +146,8 @@ def runs(partners: Partners, windows: Windows, limits: Limits | None, span: Span
     total = int(counts.sum())
     if limits is not None:
         limits.allow(total, span)
+        if room := current_room():
+            room.pairs = max(room.pairs, total)
     usual, longest = total // max(int(counts.count_nonzero()), 1), int(counts.max()) if total else 1
     # A row's last run is filled up, by a third at the worst.
     width = longest if 3 * longest <= 4 * usual else max(usual // 3, 1)

@@ -11,10 +11,10 @@ from torch import Tensor
 from ..data.markers import Tuples
 from ..data.subjects import Subject, describe
 from ..tensors.indexing import common_shape, ravel
-from ..tensors.keys import SPARSENESS, distinct, encode_both, first_rows, has_repeats
+from ..tensors.keys import SPARSENESS, distinct, encode_both, first_rows, has_repeats, sort
 from ..tensors.reading import extremes
 from ..tensors.room import Windows, ask, held
-from .lists import passing
+from .lists import Keys, Partners, equal_partners, grouped, passing
 
 
 class Relation:
@@ -23,6 +23,7 @@ class Relation:
     def __init__(self, columns: Sequence[Tensor], shape: Sequence[int] | None = None) -> None:
         """`shape` is that of the table that the tuples come from, if they do."""
         self.shape = shape
+        self.indexes: dict[int, tuple[slice | None, Partners]] = {}
         self.given = len(columns[0])
         self.columns = list(columns)
         ends = [extremes(column) if self.given else (0, -1) for column in columns]
@@ -53,9 +54,35 @@ class Relation:
                 [(key + 1).clamp_(0, size - 1) for key, size in zip(keys, sizes, strict=True)], sizes
             )
             return self._places.index_select(0, flat.reshape(-1)).view(shape)
+        if prod(sizes) < 1 << 62 and len(self):
+            flat = ravel(
+                [(key + 1).clamp_(0, size - 1) for key, size in zip(keys, sizes, strict=True)], sizes
+            )
+            return self._search(flat.reshape(-1)).view(shape)
         own, wanted, bound = encode_both(self.columns, [key.expand(shape).reshape(-1) for key in keys])
         places = first_rows(own, bound).index_select(0, wanted)
         return places.masked_fill_(places == len(self), -1).view(shape)
+
+    @cached_property
+    def _sorted(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The tuples' codes in order, their places, and which hashes they have."""
+        sizes = [extent + 2 for extent in self.extents]
+        codes, places = sort(ravel([column + 1 for column in self.columns], sizes), prod(sizes))
+        marks = codes.new_zeros(16 << len(codes).bit_length() - 1, dtype=torch.bool)
+        return codes, places, marks.index_fill_(0, _hashed(codes, len(marks)), True)
+
+    def _search(self, wanted: Tensor) -> Tensor:
+        """Most keys are not there, and their hashes show that."""
+        codes, places, marks = self._sorted
+        (likely,) = passing(marks.index_select(0, _hashed(wanted, len(marks))))
+        tried = wanted.index_select(0, likely)
+        ranks = torch.searchsorted(codes, tried).clamp_(max=len(codes) - 1)
+        return wanted.fill_(-1).index_copy_(0, likely, places[ranks].masked_fill_(codes[ranks] != tried, -1))
+
+
+def _hashed(codes: Tensor, size: int) -> Tensor:
+    """The size is a power of two. The factor is the golden ratio's, and the product wraps around."""
+    return (codes * -0x61C8864680B583EB).bitwise_right_shift_(65 - size.bit_length()).bitwise_and_(size - 1)
 
 
 def find(relation: Relation, *keys: Tensor) -> Tensor:
@@ -83,8 +110,25 @@ def listed(rows: Tensor) -> Tuples:
     return Tuples(rows.t())
 
 
-def column(relation: Relation, position: int) -> Tensor:
-    return relation.columns[position]
+def column(relation: Relation, position: int, window: slice | None = None) -> Tensor:
+    return relation.columns[position] if window is None else relation.columns[position][window]
+
+
+def partners_in_column(
+    keys: Tensor, relation: Relation, position: int, window: slice | None = None
+) -> Partners:
+    """The relation keeps its last index of each column."""
+    own, bound = column(relation, position, window), relation.extents[position]
+    if bound > SPARSENESS * len(relation):
+        return equal_partners(Keys([keys.reshape(-1)], [own], keys.shape, own.shape))
+    last = relation.indexes.get(position)
+    if last is None or last[0] != window:
+        # The last row is for the keys that are out of range.
+        every = grouped(torch.arange(bound + 1, device=own.device), own, bound + 1, Keys([], [], (), ()))
+        last = relation.indexes[position] = window, every
+    counts, starts, order, *_ = last[1]
+    rows = keys.reshape(-1).clamp(-1, bound)
+    return Partners(counts[rows], starts[rows], order, keys.shape, own.shape)
 
 
 def table_size(relation: Relation, position: int) -> int | None:

@@ -4,7 +4,7 @@ Whatever can outgrow the inputs asks for room first. If there is none, the call 
 window on some variables and relations; a piece that finds no room is split again.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from math import prod
 from typing import Any, NamedTuple, TypeVar
@@ -23,6 +23,17 @@ NEGLIGIBLE = 2**-10
 
 class Replan(Exception):
     """The call needs another program."""
+
+
+class Finding(NamedTuple):
+    """That few combinations pass the masks of a statement, or that many pass one of its equalities."""
+
+    is_sparse: bool
+    about: Hashable
+
+
+class Found(Replan):
+    """Its argument is the Finding."""
 
 
 class Overflow(Replan):
@@ -48,6 +59,7 @@ class Room:
         "is_piece",
         "lengths",
         "memos",
+        "pairs",
         "peak",
         "saved",
         "size",
@@ -61,6 +73,7 @@ class Room:
         self.calls: list[Any] = []  # of groundings
         self.earlier: Sequence[Any] = ()  # the calls of the plans that were given up
         self.saved = 0  # by networks, for their backward pass
+        self.pairs = 0  # in the largest join
         self.peak = 0
 
     def __enter__(self) -> "Room":
@@ -107,6 +120,12 @@ current_room = _ROOM.get
 def ask(size: int, windows: Windows) -> None:
     if (room := _ROOM.get()) is not None:
         room.ask(size, windows)
+
+
+def borrow(size: int) -> None:
+    """Notes scratch memory that grows only as the inputs do, for `explain`."""
+    if (room := _ROOM.get()) is not None and size >= NEGLIGIBLE * room.size:
+        room.peak = max(room.peak, room.used + size)
 
 
 def held(value: T, windows: Windows) -> T:

@@ -24,6 +24,7 @@ class Trait(Flag):
     RANDOM = auto()
     STABLE = auto()  # it gives the very same object, or an equal integer, while its operands are equal
     DYNAMIC = auto()  # the size of its result depends on values
+    CHECKS = auto()  # it may stop the call, so nothing that comes after it may be done before
 
 
 @dataclass(frozen=True, eq=False, repr=False)
