@@ -1,6 +1,7 @@
 """A Constraint's axioms, and the way from bindings to their blueprint."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from ..pipeline import Task, simplify
 from ..rewrite.batch_axioms import Batch, batch_axioms
 from ..rewrite.separate_rows import classical, first_domain, fuzzy_atoms, mentions, separate_rows
 from ..rewrite.usage import Usage
+from ..rewrite.write_out_pairs import write_out_pairs
 from ..setting import Mode
 from .compiled import is_zero
 from .worlds import Rules
@@ -48,7 +50,12 @@ class HardRules:
         self._knowledge, self._symbols, self._max_size = knowledge, knowledge.symbols, max_size
         chosen = [axiom for axiom in _named(knowledge.axioms, names) if axiom.statement.weight != 0]
         _refuse_similarity(chosen)
-        self.axioms = [Axiom(axiom.name, classical(axiom.formula), axiom.statement) for axiom in chosen]
+        self.axioms = [
+            replace(
+                each, formula=write_out_pairs(classical(each.formula), each.statement.span, "a Constraint")
+            )
+            for each in chosen
+        ]
         self._weights = {
             axiom.statement.weight for axiom in chosen if isinstance(axiom.statement.weight, str)
         }

@@ -76,6 +76,9 @@ class Conditions:
                 return conjunction(nodes)
             case core.Or(operands):
                 return build.chained(prims.OR, [self.lower(part, scope) for part in operands])
+            case core.Exclusive(operands):
+                ones = [pointwise(prims.WHERE, self.lower(part, scope), 1, 0) for part in operands]
+                return pointwise(prims.NOT_ABOVE, build.chained(prims.ADD, ones), 1)
             case core.Implies(premise, conclusion):
                 return pointwise(prims.NOT_ABOVE, self.lower(premise, scope), self.lower(conclusion, scope))
             case core.Iff(left, right):

@@ -8,18 +8,21 @@ from fol.syntax import core
 from fol.syntax.core import Formula
 
 from ...runtime.data.subjects import Subject
-from ...runtime.truth import activations, logics, logs
+from ...runtime.truth import activations, exclusions, logics, logs
 from ...runtime.truth import primitives as prims
+from ...runtime.truth.aggregators import Extreme, Product, Sum
 from ...runtime.truth.logics import Connective, Logic
 from ...runtime.truth.logs import Side
 from ...runtime.truth.primitives import Primitive, Trait
 from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import op, pointwise
-from ..ir.nodes import Node
+from ..ir.nodes import Axis, Node
 from ..options import Semantics
-from ..rewrite.templates import Choice, Fold
+from ..rewrite.roll_chains import roll_chains
+from ..rewrite.templates import Choice, Fold, make_templates
 from ..rewrite.usage import SIMILAR
+from ..rewrite.write_out_pairs import write_out_pairs
 from ..setting import UNBOUND
 from .aggregation import Want, opposite
 from .atoms import Atoms
@@ -31,6 +34,8 @@ from .terms import Terms
 
 # A primitive that takes a whole chain holds all its operands at once in torch.
 MOST_OPERANDS = 5
+# By the aggregator that a chain of `&` equals.
+_NO_TWO = {Product: exclusions.BY_PRODUCTS, Sum: exclusions.BY_SUMS, Extreme: exclusions.BY_EXTREMES}
 
 
 def lower_with_formulas(
@@ -93,6 +98,8 @@ class Formulas:
                 return pointwise(prims.DETACH, self.lower(operand, scope, want))
             case core.Quantifier() | Fold():
                 return self.quantifiers.lower(formula, scope, want, self.lower)
+            case core.Exclusive():
+                return self._exclusive(formula, scope, want)
             case core.Iff(left, right):
                 return self.lower(
                     core.And((core.Implies(left, right), core.Implies(right, left))), scope, want
@@ -113,6 +120,29 @@ class Formulas:
                 nodes = [self.lower(operand, scope, want) for operand in operands]
                 return self._chain(logic, nodes, conjunctive=isinstance(formula, core.And) == wants_truth)
         return opposite(self.lower(formula, scope), self.in_log)
+
+    def _exclusive(self, formula: core.Exclusive, scope: Scope, want: Want) -> Node:
+        semantics = self.semantics
+        no_two = _NO_TWO[type(semantics.chains[True].reducer)] if semantics.chains else None
+        if no_two is None or (self.inputs.mode.traced and Trait.DYNAMIC in no_two.traits):
+            reason = "torch.compile" if no_two else f"the logic {semantics.logic}"
+            pairs = scope.remember("pairs", formula, lambda: write_out_pairs(formula, scope.span, reason))
+            return self.lower(roll_chains(pairs, self.inputs.symbols) if no_two else pairs, scope, want)
+        truths, falsities = (self._side_by_side(formula, scope, side) for side in (Side.TRUTH, Side.FALSITY))
+        sides = op(no_two, truths, falsities, self.in_log)
+        return build.item(sides, int(want.side is Side.FALSITY), truths.axes[1:])
+
+    def _side_by_side(self, formula: core.Exclusive, scope: Scope, side: Side) -> Node:
+        """The operands along a first axis, in some order. Those of one shape are lowered as one."""
+        operands, symbols = formula.operands, self.inputs.symbols
+        parts, along = [], []
+        for body, counter, _ in scope.remember(
+            "templates", formula, lambda: make_templates(operands, symbols)
+        ):
+            inner = scope if counter is None else self.terms.bind(scope.nested(), counter)
+            parts.append(self.lower(body, inner, Want(side)))
+            along.append(None if counter is None else inner.axes[-1])
+        return build.stacked(parts, Axis((0, -1), build.node_of(len(operands))), along)
 
     def _picks_from_softmax(self, atom: core.Atom) -> bool:
         """With a label from the data, one complement for each row does for one for each member."""

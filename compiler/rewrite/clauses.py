@@ -81,6 +81,10 @@ class _Refusal(Exception):
     pass
 
 
+def _too_many() -> _Refusal:
+    return _Refusal(f"this axiom has more than {MOST_CLAUSES} clauses", "split it, for instance with `for`")
+
+
 def clauses_of(axioms: Sequence[Axiom], symbols: Mapping[str, Symbol]) -> list[NamedClause]:
     """Clauses that could move nothing are left out. Several of one axiom are `name/1`, `name/2`, ..."""
     found: list[NamedClause] = []
@@ -143,6 +147,8 @@ class _Normalizer:
                     "an `exists` in a positive place, or a negated `forall`, has no form as clauses",
                     "use this axiom as a loss, with fol.compile",
                 )
+            case core.Exclusive():
+                raise _too_many()
             case core.Similar() | core.Detach():
                 raise _Refusal(
                     "an Enhancer moves logits, and `~=` and `detach` have none",
@@ -152,9 +158,7 @@ class _Normalizer:
 
     def _combine(self, conjunctive: bool, parts: Sequence[list[Clause]]) -> list[Clause]:
         if (sum if conjunctive else prod)(map(len, parts)) > MOST_CLAUSES:
-            raise _Refusal(
-                f"this axiom has more than {MOST_CLAUSES} clauses", "split it, for instance with `for`"
-            )
+            raise _too_many()
         if conjunctive:
             return [clause for part in parts for clause in part]
         return [self._disjoin(chosen) for chosen in product(*parts)]

@@ -2,7 +2,7 @@
 
     Shirt(x) | Hat(x) | Coat(x) | Tie(x)    becomes    | over c: {Shirt, Hat, Coat, Tie}[c](x)
 
-So a set of 50 classes, or the 4,950 pairs of `at_most_one`, cost a few operations.
+So a set of 50 classes, or the 1,225 pairs of their `at_most_one`, cost a few operations.
 """
 
 from collections.abc import Mapping

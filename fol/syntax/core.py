@@ -1,7 +1,7 @@
 """Checked formulas: what the checker gives to the compiler and to the reference interpreter.
 
-Every name is resolved and all sugar is gone: `def`, `for`, sets, `xor`, `exactly_one`, `at_most_one` and
-paired rows. Nodes compare by structure.
+Every name is resolved and all sugar is gone: `def`, `for`, sets, `xor`, `exactly_one`, a short
+`at_most_one` and paired rows. Nodes compare by structure.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from functools import cache
+from itertools import combinations
 from operator import is_not
 from typing import Any, Literal, TypeVar
 
@@ -169,6 +170,16 @@ class Implies(Formula):
 class Iff(Formula):
     left: Formula
     right: Formula
+
+
+@dataclass(frozen=True, slots=True)
+class Exclusive(Formula):
+    """`at_most_one` of operands that are too many to write out their pairs."""
+
+    operands: tuple[Formula, ...]
+
+    def pairs(self) -> And:
+        return And(tuple([Not(And(pair)) for pair in combinations(self.operands, 2)]))
 
 
 @dataclass(frozen=True, slots=True)

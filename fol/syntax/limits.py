@@ -13,6 +13,8 @@ from fol.errors import Diagnostic, Span
 MAX_BYTES = 16 * 2**20
 MAX_NESTING = 200
 MAX_AXIOMS = 1_000_000
+# `at_most_one` of up to this many operands is written out as their pairs.
+MAX_PAIRED = 64
 MAX_NODES = 10_000_000
 MAX_LOOP_COMPARISONS = 20_000_000
 MAX_ERRORS = 1_000

@@ -5,6 +5,7 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 import fol
+from tests.compiler.test_memory import star
 from tests.properties.harness import IN_TORCH
 from tests.ranks import on_two_ranks
 
@@ -48,6 +49,11 @@ def worker(rank, _):
         rows = slice(cut, None) if rank else slice(cut)
         actual = outcome(rows, aggregator, space, DistributedDataParallel, sharded=["Row"])
         torch.testing.assert_close(actual, whole, msg=lambda text: f"{cut} {aggregator} {space}: {text}")  # noqa: B023
+    # Only the second rank's lists pass the budget.
+    source, edges = "forall x, y, z in Row where E(x, y) & E(y, z): P(x) -> P(z)", star(400 if rank else 3)
+    table = torch.full((int(edges.max()) + 1,), 0.5 * rank)
+    theory = fol.compile(source, sharded=["Row"], forall="mean", memory_budget=1 << 20, optimize=IN_TORCH)
+    assert theory(E=edges, P=table).loss.item() == pytest.approx(0.25 * 399 * 400 / (399 * 400 + 6))
     for source in ("forall x, y in Row: P(x) -> P(y)", "forall x in Row: P(x) -> exists y in Row: P(y)"):
         with pytest.raises(fol.SourceError, match="`y` would need the rows of every rank"):
             fol.compile(source, sharded=["Row"])(P=torch.rand(2))

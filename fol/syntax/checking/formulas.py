@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import combinations
 
 from fol.syntax import core, tree
 from fol.syntax.checking.aggregators import read_aggregator
@@ -10,6 +9,7 @@ from fol.syntax.checking.atoms import MISTAKE, Arguments, AtomChecker
 from fol.syntax.checking.counting import warn_of_too_few
 from fol.syntax.checking.terms import ARITHMETIC, TermChecker
 from fol.syntax.checking.variables import Binding, Frame, Variables
+from fol.syntax.limits import MAX_PAIRED
 from fol.syntax.names import BUILT_IN, COUNTING, QUOTE_THE_NAME
 
 
@@ -193,7 +193,8 @@ class FormulaChecker:
         # A rule over a set is right whatever its size, which may well come from data.
         if len(operands) < 2 and not has_set:
             warn_of_too_few(node, operands, self.namespace, self.report)
-        exclusions: list[core.Formula] = [core.Not(core.And(pair)) for pair in combinations(operands, 2)]
+        exclusive = core.Exclusive(tuple(operands))
+        exclusions = [exclusive] if len(operands) > MAX_PAIRED else list(exclusive.pairs().operands)
         return _all([*exclusions, _any(operands)] if node.name.text == "exactly_one" else exclusions)
 
     def _spread(self, node: tree.Phrase) -> list[core.Formula] | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fol.errors import Span
 from fol.syntax import tree
 from fol.syntax.knowledge import Namespace
-from fol.syntax.limits import MAX_NESTING, MAX_NODES, too_deep, too_large
+from fol.syntax.limits import MAX_NESTING, MAX_NODES, MAX_PAIRED, too_deep, too_large
 from fol.syntax.names import BUILT_IN, COUNTING
 from fol.syntax.report import Report
 
@@ -140,7 +140,7 @@ class Measurer:
         return self._measure(definition.value, known)
 
     def _count(self, node: tree.Call, known: Known) -> Extent:
-        """Each of n operands stands in n - 1 pairs, and once more under `exactly_one`."""
+        """Each of n operands, if they are few, stands in n - 1 pairs, and once more under `exactly_one`."""
         operands, extents = 0, self._inside(node.arguments, known)
         for position, argument in enumerate(node.arguments):
             spread = 1
@@ -153,5 +153,7 @@ class Measurer:
                     extents[position] = extents[position]._replace(nodes=extents[position].nodes * spread)
             operands += spread
         whole = _above(extents)
+        if operands > MAX_PAIRED:
+            return whole._replace(nodes=whole.nodes * (1 + (node.name.text == "exactly_one")))
         copies = max(1, operands - (node.name.text == "at_most_one"))
         return whole._replace(nodes=whole.nodes * copies + operands * (operands - 1))

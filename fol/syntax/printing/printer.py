@@ -121,6 +121,8 @@ class _Restorer:
                 return tree.Chain(_NOWHERE, "&", tuple(map(self.restore, operands)))
             case core.Or(operands):
                 return tree.Chain(_NOWHERE, "|", tuple(map(self.restore, operands)))
+            case core.Exclusive(operands):
+                return self._call("at_most_one", *operands)
             case core.Quantifier():
                 return self._quantifier(node)
         raise TypeError(f"cannot print a {type(node).__name__}")

@@ -57,6 +57,8 @@ def _clauses(
     match formula:
         case core.Not(operand):
             return part(operand, not positive)
+        case core.Exclusive():
+            return part(formula.pairs())
         case core.And(operands):
             return both(map(part, operands))
         case core.Or(operands):

@@ -110,6 +110,8 @@ class Enumeration:
         match formula:
             case core.Not(operand):
                 return ~self._holds(operand, assignment)
+            case core.Exclusive():
+                return self._holds(formula.pairs(), assignment)
             case core.Detach(operand):
                 return self._holds(operand, assignment)
             case core.And(operands) | core.Or(operands):

@@ -120,6 +120,8 @@ class Interpreter:
             case core.Iff(left, right):
                 a, b = self.truth(left, assignment), self.truth(right, assignment)
                 return logic.conjoin(logic.imply(a, b), logic.imply(b, a))
+            case core.Exclusive():
+                return self.truth(formula.pairs(), assignment)
             case core.Detach(operand):
                 truth = self.truth(operand, assignment)
                 return truth if is_sure(truth) else truth.detach()
@@ -143,6 +145,8 @@ class Interpreter:
                 return not self.passes(premise, assignment) or self.passes(conclusion, assignment)
             case core.Iff(left, right):
                 return self.passes(left, assignment) == self.passes(right, assignment)
+            case core.Exclusive():
+                return self.passes(guard.pairs(), assignment)
             case core.Detach(operand):
                 return self.passes(operand, assignment)
         return self.atoms.truth(substitute(guard, assignment)) is ONE
