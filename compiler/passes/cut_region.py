@@ -104,7 +104,7 @@ def cut_region(
     }
     parameters = {parameter: node for node, parameter in done.items()}
     body = substitute(results, done=done)
-    originals = {new: old for old, new in done.items() if isinstance(new, Reduce)}
+    originals: dict[Node, Node] = {new: old for old, new in done.items() if isinstance(new, Reduce)}
     outputs = op(ops.RUN_REGION, region_of(Cut(body, parameters, originals)), *parameters.values())
     fresh = {node: item(outputs, at, node.axes) for at, node in enumerate(results)}
     return substitute(roots, done=fresh | {op(ops.OWNED, node): new for node, new in fresh.items()})

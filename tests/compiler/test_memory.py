@@ -58,7 +58,7 @@ LARGE = [
     ("forall x, y, z in D where E(x, y) & E(y, z): P(x) & P(y) -> P(z)", 1000),
     ("forall x, y in D: (exists z in D where E(x, z) & E(z, y): P(z)) -> P(x)", 700),
     ("forall x, y in D where Near(x.t, y.t): P(x) -> P(y)", 1000),
-    ("forall x, y in D where x.t < y.t: x.f ~= y.f | P(y.t - x.t)", 1000),
+    ("forall x, y in D where x.t < y.t: exists z in D where E(y, z): x.f ~= z.f | P(y.t - x.t)", 250),
 ]
 
 
@@ -130,7 +130,8 @@ class Hidden(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx, gradient):
-        return gradient * ctx.saved_tensors[1], (gradient * ctx.saved_tensors[0]).sum()
+        values, gain = ctx.saved_tensors
+        return gradient * gain, (gradient * values).sum()
 
 
 @pytest.mark.parametrize("scale", [torch.mul, Hidden.apply])
@@ -186,7 +187,7 @@ def test_lists_that_did_not_fit_are_not_kept():
 
     def alive():
         gc.collect()
-        return sum(each.nbytes for each in gc.get_objects() if type(each) is torch.Tensor)
+        return sum(each.numel() * each.itemsize for each in gc.get_objects() if type(each) is torch.Tensor)
 
     before = alive()
     theory(bindings_for(source, 350))
