@@ -11,8 +11,9 @@ from fol.syntax.core import Quantifier
 
 from ..runtime.execute.pieces import SHARE
 from ..runtime.limits import Limits
-from ..runtime.truth.aggregators import Aggregate, Aggregator, Custom, built_in
-from ..runtime.truth.logics import GODEL, IMPLICATIONS, PRODUCT, Connective, Logic, find_logic
+from ..runtime.truth.aggregators import Aggregate, Aggregator, Custom, Total, built_in
+from ..runtime.truth.counting import Counting
+from ..runtime.truth.logics import GODEL, IMPLICATIONS, LUKASIEWICZ, PRODUCT, Connective, Logic, find_logic
 from ..runtime.truth.logs import Side
 
 PASSES = ("flatten", "roll", "batch", "join", "share", "contract", "fuse", "tile")
@@ -78,6 +79,11 @@ class Semantics:
         return semantics
 
     def aggregate(self, quantifier: Quantifier) -> Aggregate:
+        if quantifier.counts:  # it stands for the reducers that count, for which no other is mistaken
+            adds = self.logic is LUKASIEWICZ
+            return Aggregate(
+                Total(False) if adds else Counting(self.in_log, quantifier.counts[1], Side.TRUTH)
+            )
         if quantifier.aggregator is None:
             return self.forall if quantifier.kind == "forall" else self.exists
         return built_in(quantifier.aggregator.name, self.in_log, quantifier.aggregator.exponent)

@@ -23,7 +23,7 @@ EXPECTED = {
     "relation": "an index tensor, a list of tuples, a bool table or a callable",
     "function": "a callable or a table",
     "constant": "a tensor or a number",
-    "weight": "a number",
+    "weight": "a number, or a tensor with one for each axiom of a `for`",
     "exponent": "a number",
 }
 

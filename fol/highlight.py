@@ -10,12 +10,13 @@ from pygments.lexer import Lexer
 
 from fol.errors import Source
 from fol.syntax.limits import Refusal
-from fol.syntax.names import BUILT_IN
+from fol.syntax.names import BUILT_IN, COUNTS
 from fol.syntax.parsing.scanner import Scanner
 from fol.syntax.parsing.tokens import ANNOTATIONS, BINARY, DECLARING, END, UNKNOWN, Token
 
 Piece = tuple[int, Any, str]  # a position, a Pygments token type, and text
 
+_WHOLE_NUMBER_FIRST = re.compile(r"\(\s*[0-9]+\s*[,)]")
 _STYLES = {
     **dict.fromkeys([*DECLARING, "_ON"], styles.Keyword.Declaration),
     **dict.fromkeys(["FORALL", "EXISTS", "FOR", "_IN", "_WHERE"], styles.Keyword),
@@ -54,5 +55,6 @@ def _between(text: str, start: int, end: int) -> Iterator[Piece]:
 def _style(token: Token) -> Any:
     style = _STYLES.get(token.type, styles.Punctuation)
     if style is styles.Name and token.source.text.startswith("(", token.end):
-        return styles.Name.Builtin if token.value in BUILT_IN else styles.Name.Function
+        counts = token.value in COUNTS and _WHOLE_NUMBER_FIRST.match(token.source.text, token.end)
+        return styles.Name.Builtin if counts or token.value in BUILT_IN else styles.Name.Function
     return styles.Operator.Word if style is styles.Operator and token.text.isalpha() else style

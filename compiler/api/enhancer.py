@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from math import isfinite
-from typing import Any
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from fol.errors import BindingError, OptionError
 from fol.files import atomic_write
 from fol.syntax import KnowledgeBase, Sets, SourceLike, declarations, quote, show
+from fol.syntax.core import Quantifier
 from fol.syntax.knowledge import FUZZY, Axiom, Statement
 from fol.syntax.limits import retry_if_deep
 
@@ -31,7 +33,7 @@ from ..rewrite.batch_axioms import batch_axioms
 from ..rewrite.clauses import clauses_of
 from ..rewrite.usage import Usage
 from ..setting import Mode
-from .sources import read_source
+from .sources import named_axioms, read_source
 from .stored_weights import digests, match
 
 
@@ -56,6 +58,8 @@ class Enhancer(nn.Module):
         source: SourceLike,
         initial_weight: float = 0.5,
         *,
+        axioms: Sequence[str] | None = None,
+        moves: Literal["sum", "mean"] = "sum",
         sets: Sets | None = None,
         validate: bool = True,
         memory_budget: int = Options.memory_budget,
@@ -63,8 +67,12 @@ class Enhancer(nn.Module):
         super().__init__()
         if not (isinstance(initial_weight, int | float) and isfinite(initial_weight) and initial_weight >= 0):
             raise OptionError(f"initial_weight must be a finite number, at least 0; got {initial_weight!r}")
+        if moves not in ("sum", "mean"):
+            raise OptionError(f"moves must be sum or mean; got {moves!r}")
         self.knowledge, self.validate = read_source(source, sets), validate
-        self._compiled = _Clauses(self.knowledge, Options(memory_budget=memory_budget))
+        chosen = tuple(named_axioms(self.knowledge.axioms, axioms))
+        options = Options(memory_budget=memory_budget)
+        self._compiled = _Clauses(replace(self.knowledge, axioms=chosen), options, moves == "mean")
         starts: dict[bool, list[float]] = {False: [], True: []}
         for _, _, statement in self._compiled.clauses:
             starts[statement.fixed].append(
@@ -161,8 +169,8 @@ class _Clauses:
     """All that follows from the knowledge base. A copy or a pickle works it out again."""
 
     @retry_if_deep
-    def __init__(self, knowledge: KnowledgeBase, options: Options) -> None:
-        self._knowledge, self._options = knowledge, options
+    def __init__(self, knowledge: KnowledgeBase, options: Options, averages: bool) -> None:
+        self._knowledge, self._options, self._averages = knowledge, options, averages
         symbols = knowledge.symbols
         self.clauses = clauses_of(knowledge.axioms, symbols)
         axioms = [
@@ -173,8 +181,11 @@ class _Clauses:
         order = sorted(range(len(self.clauses)), key=lambda at: self.clauses[at].statement.fixed)
         self.slots = inverse(order)
         usage = Usage([batch.formula for batch in batches], symbols)
-        self.tables = [name for name in usage.names if name in usage.required and symbols[name].role in FUZZY]
-        lowerings = [partial(lower_enhancer, self.slots, self.tables, moderate) for moderate in (False, True)]
+        moved = Usage([cast(Quantifier, batch.formula).body for batch in batches], symbols).required
+        self.tables = [name for name in usage.names if name in moved and symbols[name].role in FUZZY]
+        lowerings = [
+            partial(lower_enhancer, self.slots, self.tables, averages, moderate) for moderate in (False, True)
+        ]
         self._drivers = [
             Driver(Task(batches, usage, Semantics(options), lower, (CLAUSE_WEIGHTS,), lists_instances=True))
             for lower in lowerings
@@ -192,4 +203,4 @@ class _Clauses:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Clauses, (self._knowledge, self._options)
+        return _Clauses, (self._knowledge, self._options, self._averages)

@@ -3,18 +3,23 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from fol.errors import Diagnostic, OptionError, SourceError, did_you_mean
-from fol.syntax.core import Atom, Formula, Similar, Variable, descendants
-from fol.syntax.knowledge import Axiom, KnowledgeBase, Statement
+from fol.errors import Diagnostic, SourceError
+from fol.syntax.core import Atom, Degree, Formula, Similar, Variable, descendants
+from fol.syntax.knowledge import Axiom, KnowledgeBase, Statement, Symbol
 from fol.syntax.limits import retry_if_deep
 
+from ...runtime.data.checks import statement_weights
+from ...runtime.data.subjects import Subject
+from ...runtime.tensors.devices import CPU
 from ..circuits.blueprint import Blueprint
 from ..circuits.library import Library
+from ..driver.bindings import classify
 from ..driver.driver import Driver
 from ..lower.blueprints import lower_blueprint
 from ..options import Options, Semantics
@@ -22,9 +27,8 @@ from ..pipeline import Task, simplify
 from ..rewrite.batch_axioms import Batch, batch_axioms
 from ..rewrite.separate_rows import classical, first_domain, fuzzy_atoms, mentions, separate_rows
 from ..rewrite.usage import Usage
-from ..rewrite.write_out_pairs import write_out_pairs
 from ..setting import Mode
-from .compiled import is_zero
+from .sources import named_axioms
 from .worlds import Rules
 
 _SEMANTICS = Semantics(Options(optimize={"flatten", "roll", "batch", "join", "share", "tile"}))
@@ -48,31 +52,33 @@ class HardRules:
     ) -> None:
         self._settings = knowledge, names, max_size, seconds
         self._knowledge, self._symbols, self._max_size = knowledge, knowledge.symbols, max_size
-        chosen = [axiom for axiom in _named(knowledge.axioms, names) if axiom.statement.weight != 0]
-        _refuse_similarity(chosen)
-        self.axioms = [
-            replace(
-                each, formula=write_out_pairs(classical(each.formula), each.statement.span, "a Constraint")
-            )
-            for each in chosen
-        ]
-        self._weights = {
-            axiom.statement.weight for axiom in chosen if isinstance(axiom.statement.weight, str)
-        }
+        chosen = [axiom for axiom in named_axioms(knowledge.axioms, names) if axiom.statement.weight != 0]
+        _refuse_degrees(chosen, knowledge.symbols)
+        self.axioms = [replace(axiom, formula=classical(axiom.formula)) for axiom in chosen]
+        self._weights: dict[Statement, list[str]] = {}  # the names of the axioms of each that has a named one
+        for axiom in knowledge.axioms:
+            if isinstance(axiom.statement.weight, str):
+                self._weights.setdefault(axiom.statement, []).append(axiom.name)
         self.library, self._seconds = Library(max_size), seconds
         self._plans = lru_cache(16)(self._plan)
 
     def read(self, bindings: Mapping[str, Any], tables: Collection[str]) -> Reading:
-        zero = frozenset(name for name in self._weights if is_zero(bindings.get(name), learned_too=True))
+        zero = frozenset(name for each in self._weights for name in self._without_weight(each, bindings))
         rules, has_rows, names, driver = self._plans(frozenset(tables), zero)
         (blueprint, gates, values, _), home = driver.run_in_place(bindings, Mode(validate=True))
         return Reading(rules, has_rows, blueprint, gates, dict(zip(names, values, strict=True)), home)
+
+    def _without_weight(self, statement: Statement, bindings: Mapping[str, Any]) -> list[str]:
+        symbol, names = self._symbols[str(statement.weight)], self._weights[statement]
+        _, value = classify(bindings.get(symbol.name, 1), symbol)
+        subject = Subject(symbol.name, symbol.role, symbol.span, CPU)
+        return list(compress(names, (statement_weights(value, subject, len(names), CPU) == 0).tolist()))
 
     @retry_if_deep
     def _plan(self, bound: frozenset[str], zero: frozenset[str]) -> tuple[Rules, bool, list[str], Driver]:
         symbols, axioms = (
             self._symbols,
-            [axiom for axiom in self.axioms if axiom.statement.weight not in zero],
+            [axiom for axiom in self.axioms if axiom.name not in zero],
         )
         atoms = {atom for axiom in axioms for atom in fuzzy_atoms(axiom.formula, symbols)}
         idle = sorted(bound - {atom.symbol for atom in atoms})
@@ -128,28 +134,20 @@ class HardRules:
         return HardRules, self._settings
 
 
-def _named(axioms: Sequence[Axiom], names: Sequence[str] | None) -> Sequence[Axiom]:
-    """A name is a statement's, or that of one axiom of a `for`."""
-    if names is None:
-        return axioms
-    known, wanted = (
-        dict.fromkeys(name for axiom in axioms for name in (axiom.statement.name, axiom.name)),
-        set(names),
-    )
-    for name in names:
-        if name not in known:
-            hint = did_you_mean(name, known) or f"the names are {', '.join(list(known)[:20])}"
-            raise OptionError(f"axioms: there is no axiom `{name}`; {hint}")
-    return [axiom for axiom in axioms if axiom.name in wanted or axiom.statement.name in wanted]
-
-
-def _refuse_similarity(axioms: Sequence[Axiom]) -> None:
-    fuzzy = [
-        axiom.statement
-        for axiom in axioms
-        if any(type(node) is Similar for node in descendants(axiom.formula))
-    ]
-    if fuzzy:
-        help = "compare with `=` or `<`, or leave this axiom out with `axioms=[...]`"
-        message = "`~=` is a matter of degree, and a Constraint's axioms either hold or do not"
-        raise SourceError(Diagnostic(message, statement.span, help) for statement in dict.fromkeys(fuzzy))
+def _refuse_degrees(axioms: Sequence[Axiom], symbols: Mapping[str, Symbol]) -> None:
+    found: dict[Statement, tuple[str, str]] = {}
+    for axiom in axioms:
+        for node in descendants(axiom.formula):
+            if type(node) is Similar:
+                found[axiom.statement] = f"`{node.operator}`", "compare with `=` or `<`"
+            elif type(node) is Degree and any(fuzzy_atoms(node.formula, symbols)):
+                found[axiom.statement] = "a truth as a number", "count with `at_least` or `at_most`"
+    if found:
+        raise SourceError(
+            Diagnostic(
+                f"{what} is a matter of degree, and a Constraint's axioms either hold or do not",
+                statement.span,
+                f"{advice}, or leave this axiom out with `axioms=[...]`",
+            )
+            for statement, (what, advice) in found.items()
+        )

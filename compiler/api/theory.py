@@ -73,11 +73,20 @@ class Theory(nn.Module):
         answers = driver.run(self._bind(bindings, more, driver.task.usage.symbols), Mode(self.validate))
         return answers[0] if isinstance(text, str) else list(answers)
 
-    def violations(self, bindings: Bindings | None = None, /, k: int = 5, **more: Any) -> Violations:
-        """For each axiom its `k` least true instances, with their individuals and the truth of each atom."""
+    def violations(
+        self, bindings: Bindings | None = None, /, k: int = 5, names: Any = None, **more: Any
+    ) -> Violations:
+        """For each axiom its `k` least true instances, with their individuals and the truth of each atom.
+
+        `names` lists those of some domains' rows. In a source with a symbol `names`, it binds that.
+        """
+        if names is not None and "names" in self._compiled.symbols:
+            more, names = {**more, "names": names}, None
         if isinstance(k, bool) or not isinstance(k, int) or k < 1:
             raise OptionError(f"k must be a whole number, at least 1; got {k!r}")
-        return self._compiled.finder(k).find(self._bind(bindings, more), self.validate)
+        return self._compiled.finder(k).find(
+            self._bind(bindings, more), self.validate, {} if names is None else names
+        )
 
     def explain(self, bindings: Bindings | None = None, /, **more: Any) -> str:
         """The plan for these bindings. Only guards are evaluated, to learn how many instances pass them."""

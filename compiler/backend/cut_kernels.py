@@ -21,9 +21,6 @@ from ..passes.keep_indexes import Sources, sources
 from .contract_products import contract_products
 from .kernel import Kernel
 
-# Tensors of the body's size that an aggregator holds.
-AGGREGATOR_TENSORS = 2
-
 
 def cut_kernels(
     roots: Sequence[Node], semantics: Semantics, device: torch.device, kept: Collection[Node]
@@ -62,7 +59,7 @@ def _run(kernel: Kernel, semantics: Semantics) -> Node:
 def _shape(kernel: Kernel, semantics: Semantics) -> Shape:
     node, reducer, passes = kernel.node, kernel.node.reducer, semantics.passes
     steps = kernel.steps(kernel.roots)
-    whole = Footprint(tuple(range(len(node.space))), AGGREGATOR_TENSORS)
+    whole = Footprint(tuple(range(len(node.space))), reducer.tensors)
     merges = reducer.decomposable and node.segments is NOTHING
     sums_powers = isinstance(reducer, Mean | Sum) or reducer == Opposite(reducer.in_log, Mean(reducer.in_log))
     contracts = "contract" in passes and sums_powers and not node.graded and node.segments is NOTHING

@@ -34,7 +34,7 @@ from ...runtime.truth.instances import Instances
 from ...runtime.truth.logs import near_one
 from ...runtime.truth.means import sign_of
 from ...runtime.truth.primitives import Primitive
-from ...runtime.truth.scalars import Operand, Scalar, alike, number, where
+from ...runtime.truth.scalars import Operand, Scalar, alike, greater, number, where
 from ..ir import build
 from ..ir import operations as ops
 from ..ir.nodes import (
@@ -373,7 +373,7 @@ class Nests:
         return least, places
 
     def _distances(self, node: Map) -> Buffer:
-        a, b, *_ = node.operands
+        a, b, is_bound, *_ = node.operands
         at = self._loops(node)
         pools = [self._buffers[pool_of(side)] for side in (a, b)]
         widths = [
@@ -384,6 +384,7 @@ class Nests:
         self.fits |= {(one, other): None for one in widths for other in widths}
         inner = {**at, _FEATURES: loop(_FEATURES, widths[0])} if widths else at
         gap = self._within(a, inner) - self._within(b, inner)
+        gap = greater(gap, 0) if cast(Static, is_bound).value else gap
         order = [*list(at.values())[:-1], *list(inner.values())[len(at) :], *list(at.values())[-1:]]
         squares = Passes(self.stages, order, list(at.values())).fold("add", gap * gap)
         return store_all(self.stages, list(at.values()), -squares.apply("sqrt"))

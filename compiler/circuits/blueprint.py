@@ -29,6 +29,7 @@ class Step(NamedTuple):
     parts: tuple[int, ...] = ()  # earlier steps
     conjunctive: bool = True
     has_numbers: bool = False
+    slack: int = 0  # so many parts may fail a conjunction, and a disjunction needs more than so many
 
 
 class Root(NamedTuple):
@@ -57,17 +58,22 @@ class Blueprint:
         return torch.cat([self._broken(part.t(), axioms) for part in columns.split(rows)], 1).t()
 
     def _broken(self, columns: Tensor, axioms: int) -> Tensor:
-        def tally(owners: Tensor, marks: Tensor, count: int) -> Tensor:
-            return marks.new_zeros((count, rows), dtype=torch.int).index_add_(0, owners, marks.int()) > 0
+        def tally(owners: Tensor, marks: Tensor, count: int, slack: int = 0) -> Tensor:
+            return marks.new_zeros((count, rows), dtype=torch.int).index_add_(0, owners, marks.int()) > slack
 
         rows, values = columns.shape[1], list[Tensor]()
         table = torch.cat([columns.new_ones(FIRST_COLUMN, rows), columns])
         for step, count, numbers in zip(self.steps, self.counts, self.numbers, strict=True):
             parts = [values[at] for at in step.parts]
             if numbers is None:
-                values.append(torch.stack(parts).all(0) if step.conjunctive else torch.stack(parts).any(0))
+                values.append(
+                    ((torch.stack(parts) ^ step.conjunctive).sum(0) > step.slack) ^ step.conjunctive
+                )
             elif parts:
-                values.append(tally(numbers, parts[0] ^ step.conjunctive, count) ^ step.conjunctive)
+                values.append(
+                    tally(numbers, parts[0] ^ step.conjunctive, count, min(step.slack, 1 << 30))
+                    ^ step.conjunctive
+                )
             else:
                 values.append(table.index_select(0, numbers.abs()) ^ (numbers < 0)[:, None])
         owners = table.new_tensor([axiom for root in self.roots for axiom in root.axioms], dtype=torch.long)

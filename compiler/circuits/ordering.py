@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from .effort import Effort
-from .propositions import Chain, Propositions
+from .propositions import Literal, Propositions
 
 # A formula over more variables links them through its parts, and not each with each.
 WIDEST_CLIQUE = 6
@@ -43,7 +43,7 @@ class Orders:
     def _link(self, formula: int, whole: tuple[int, ...], effort: Effort) -> None:
         """A wide formula is a vertex too, with the negative of its number."""
         node, group = self._propositions.nodes[formula], self._scope(formula)
-        if len(group) > WIDEST_CLIQUE and isinstance(node, Chain):
+        if len(group) > WIDEST_CLIQUE and not isinstance(node, Literal):
             group = [-formula]
             for operand in () if -formula in self._links else sorted(node.operands):
                 self._link(operand, (-formula,), effort)

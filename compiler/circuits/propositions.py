@@ -6,7 +6,7 @@ from copy import copy
 from typing import NamedTuple
 
 from ...runtime.circuits.circuit import Form, Layout
-from .blueprint import FIRST_COLUMN, Blueprint
+from .blueprint import FIRST_COLUMN, Blueprint, Step
 from .effort import Effort
 
 FALSE, TRUE = 0, 1
@@ -35,6 +35,11 @@ class Chain(NamedTuple):
     operands: frozenset[int]
 
 
+class Threshold(NamedTuple):
+    least: int
+    operands: tuple[int, ...]  # in order, with repeats
+
+
 class Propositions:
     """Variables from `first_gate` on are gates."""
 
@@ -48,8 +53,8 @@ class Propositions:
         for _ in range(gates):
             self._declare(None)
         self.columns = len(self._owners)
-        self.nodes: list[Literal | Chain] = [Chain(False, frozenset()), Chain(True, frozenset())]
-        self._numbers: dict[Literal | Chain, int] = {}
+        self.nodes: list[Literal | Chain | Threshold] = [Chain(False, frozenset()), Chain(True, frozenset())]
+        self._numbers: dict[Literal | Chain | Threshold, int] = {}
         self._scopes: dict[int, frozenset[int]] = {}
 
     def copy(self) -> "Propositions":
@@ -76,12 +81,26 @@ class Propositions:
                 groups = members = [list[int]() for _ in range(count)]
                 for owner, formula in zip(numbers, parts[0], strict=True):
                     members[owner].append(formula)
-            found.append([self.chain(step.conjunctive, group) for group in groups])
+            found.append([self._with_slack(step, group) for group in groups])
         axioms = defaultdict(list)
         for root in blueprint.roots:
             for axiom, formula in zip(root.axioms, found[root.step], strict=True):
                 axioms[axiom].append(formula)
         return dict(axioms)
+
+    def _with_slack(self, step: Step, operands: Iterable[int]) -> int:
+        if not step.slack:
+            return self.chain(step.conjunctive, operands)
+        listed = list(operands)
+        return self.at_least(len(listed) - step.slack if step.conjunctive else step.slack + 1, listed)
+
+    def at_least(self, least: int, operands: Sequence[int]) -> int:
+        least, rest = least - operands.count(TRUE), sorted(each for each in operands if each > TRUE)
+        if not 0 < least <= len(rest):
+            return TRUE if least <= 0 else FALSE
+        if least in (1, len(rest)):
+            return self.chain(least > 1, rest)
+        return self._number(Threshold(least, tuple(rest)))
 
     def _signed(self, number: int, effort: Effort) -> int:
         if abs(number) < FIRST_COLUMN:
@@ -119,7 +138,7 @@ class Propositions:
             return flat.pop() if flat else int(conjunctive)
         return self._number(Chain(conjunctive, frozenset(flat)))
 
-    def _number(self, node: Literal | Chain) -> int:
+    def _number(self, node: Literal | Chain | Threshold) -> int:
         number = self._numbers.setdefault(node, len(self.nodes))
         if number == len(self.nodes):
             self.nodes.append(node)
@@ -178,5 +197,8 @@ class Propositions:
                 )
             else:
                 parts = [self._given(operand, known, done) for operand in node.operands]
-                done[formula] = self.chain(node.conjunctive, parts)
+                is_chain = isinstance(node, Chain)
+                done[formula] = (
+                    self.chain(bool(node[0]), parts) if is_chain else self.at_least(node[0], parts)
+                )
         return done[formula]

@@ -9,16 +9,21 @@ arises again, so crisp data links no two formulas.
 
 from collections.abc import Iterable, Iterator, Sequence
 from heapq import heapify, heappop, heappush
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from .effort import Effort
-from .propositions import FALSE, TRUE, Literal, Propositions
+from .propositions import FALSE, TRUE, Literal, Propositions, Threshold
 
-LITERAL, OR, AND = range(3)
+# COUNTED is a cell of the list that a threshold counts. A threshold of k has the kind COUNTED + k.
+LITERAL, OR, AND, COUNTED = range(4)
 
 
 class Residual(NamedTuple):
-    """A literal has a variable and its values; a chain has its first operand and the rest."""
+    """A literal has a variable and its values; a chain has its first operand and the rest.
+
+    A threshold has its list and the length of that.
+    """
 
     kind: int
     first: int
@@ -49,6 +54,10 @@ class Residuals:
             node = self._propositions.nodes[formula]
             if isinstance(node, Literal):
                 self._read[formula] = self.literal(*node)
+            elif isinstance(node, Threshold):
+                self._read[formula] = self._at_least(
+                    node.least, list(map(self.read, node.operands)), FALSE, 0
+                )
             else:
                 self._read[formula] = self.chain(
                     AND if node.conjunctive else OR, map(self.read, node.operands)
@@ -98,6 +107,28 @@ class Residuals:
         for operand in reversed(taken):
             result = self._number(kind, operand, result)
         return result
+
+    def _at_least(self, least: int, operands: Sequence[int], cell: int, length: int) -> int:
+        """Of some operands and those of a list, which stays as it is from where none of them belongs."""
+        least, rest = least - operands.count(TRUE), [each for each in operands if each > TRUE]
+        length, last = length + len(rest), max(map(self._keys.__getitem__, rest), default=None)
+        if not 0 < least <= length:
+            return TRUE if least <= 0 else FALSE
+        while cell and last and self._keys[self.nodes[cell].first] < last:
+            _, first, cell = self.nodes[cell]
+            rest.append(first)
+        self._effort.spend(1 + len(rest))
+        for operand in sorted(rest, key=self._keys.__getitem__, reverse=True):
+            cell = self._number(COUNTED, operand, cell)
+        if self.tops[cell] < self.never:
+            return self._number(COUNTED + least, cell, length)
+        # A condition on gates is made of chains alone.
+        enough = [TRUE] + [FALSE] * least
+        for gate in list(self.operands(COUNTED, cell))[:-1]:
+            enough[1:] = [
+                self.chain(OR, (more, self.chain(AND, (gate, fewer)))) for fewer, more in pairwise(enough)
+            ]
+        return enough[-1]
 
     def operands(self, kind: int, formula: int) -> Iterator[int]:
         while (node := self.nodes[formula]).kind == kind:
@@ -151,17 +182,8 @@ class Residuals:
         kind, _, own = self.nodes[formula]
         if kind == LITERAL:
             return [(own, TRUE, TRUE), (own ^ self._values, TRUE, FALSE)]
-        top, rest, operands, decided = self.tops[formula], formula, [], list[Case]()
-        while self.tops[rest] == top:
-            node = self.nodes[rest]
-            operands.append(node.first if node.kind == kind else rest)
-            rest = node.second if node.kind == kind else TRUE if kind == AND else FALSE
-        cases = self.refined(kind, [(self._values, TRUE, (rest,))], operands, decided)
         gates: dict[tuple[int, int], list[int]] = {}
-        for values, gate, _ in decided:
-            gates.setdefault((values, FALSE if kind == AND else TRUE), []).append(gate)
-        for values, gate, parts in cases:
-            left = self.chain(kind, parts)
+        for values, gate, left in self._of_threshold(formula) if kind > COUNTED else self._of_chain(formula):
             if left > TRUE and self.tops[left] == self.never:
                 gates.setdefault((values, TRUE), []).append(self.chain(AND, (gate, left)))
                 gate, left = self.chain(AND, (gate, self.negation(left))), FALSE
@@ -172,3 +194,37 @@ class Residuals:
                 merged[gate, left] = merged.get((gate, left), 0) | values
         self._cases[formula] = [(values, gate, left) for (gate, left), values in merged.items()]
         return self._cases[formula]
+
+    def _of_chain(self, formula: int) -> Iterator[tuple[int, int, int]]:
+        kind, top, rest, operands, decided = (
+            self.nodes[formula].kind,
+            self.tops[formula],
+            formula,
+            [],
+            list[Case](),
+        )
+        while self.tops[rest] == top:
+            node = self.nodes[rest]
+            operands.append(node.first if node.kind == kind else rest)
+            rest = node.second if node.kind == kind else TRUE if kind == AND else FALSE
+        cases = self.refined(kind, [(self._values, TRUE, (rest,))], operands, decided)
+        yield from ((values, gate, FALSE if kind == AND else TRUE) for values, gate, _ in decided)
+        yield from ((values, gate, self.chain(kind, parts)) for values, gate, parts in cases)
+
+    def _of_threshold(self, formula: int) -> Iterator[tuple[int, int, int]]:
+        kind, cell, length = self.nodes[formula]
+        cases: dict[tuple[tuple[int, ...], int], int] = {
+            ((), TRUE): self._values
+        }  # by what is left, and gate
+        while self.tops[cell] == self.tops[formula]:
+            (_, operand, cell), length, earlier = self.nodes[cell], length - 1, cases
+            cases = {}
+            for ((parts, known), open_values), (values, gate, left) in product(
+                earlier.items(), self._outcomes(operand)
+            ):
+                if open_values & values and (gate := self.chain(AND, (known, gate))) != FALSE:
+                    key = (tuple(sorted((*parts, left))) if left else parts, gate)
+                    cases[key] = cases.get(key, 0) | open_values & values
+            self._effort.spend(len(cases))
+        for (parts, gate), values in cases.items():
+            yield values, gate, self._at_least(kind - COUNTED, parts, cell, length)

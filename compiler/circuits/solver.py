@@ -12,7 +12,7 @@ import numpy
 from numpy.typing import NDArray
 
 from .effort import TooHard
-from .propositions import HEADS, Literal, Propositions
+from .propositions import HEADS, Literal, Propositions, Threshold
 
 
 class Solution(NamedTuple):
@@ -30,6 +30,7 @@ class Solver:
         self._count = propositions.columns
         self._names: dict[int, int] = {}
         self._definitions: list[list[int]] = []
+        self._thresholds: list[tuple[int, int, list[int]]] = []  # a name, how many it needs, and of which
         self._axioms = {
             axiom: [self._clause(part) for formula in formulas for part in propositions.conjuncts(formula)]
             for axiom, formulas in axioms.items()
@@ -51,6 +52,12 @@ class Solver:
             if others.bit_count() == 1:
                 return [-(first + others.bit_length() - 1)]
             return [at for at, bit in enumerate(f"{node.values:b}"[::-1], first) if bit == "1"]
+        if isinstance(node, Threshold):
+            if formula not in self._names:
+                literals = list(map(self._literal, node.operands))
+                self._names[formula] = self._count = self._count + 1
+                self._thresholds.append((self._count, node.least, literals))
+            return [self._names[formula]]
         if not node.conjunctive:
             return list(
                 dict.fromkeys(literal for operand in node.operands for literal in self._clause(operand))
@@ -59,6 +66,13 @@ class Solver:
             self._names[formula] = self._count = name = self._count + 1
             self._definitions += [[-name, *self._clause(operand)] for operand in node.operands]
         return [self._names[formula]]
+
+    def _literal(self, formula: int) -> int:
+        if len(clause := self._clause(formula)) == 1:
+            return clause[0]
+        self._count += 1
+        self._definitions.append([-self._count, *clause])
+        return self._count
 
     def best(self, scores: NDArray[numpy.float64], gates: Sequence[bool], seconds: float) -> Solution | None:
         """The world with the greatest sum of its true atoms' scores; None if there is no world."""
@@ -145,6 +159,11 @@ class Solver:
             clauses += [members, *([-member, mark] for member, mark in zip(members, marks, strict=True))]
             for member, mark in zip(members[1:], marks, strict=False):
                 clauses += [[-mark, mark + 1], [-mark, -member]]
+        for name, least, literals in self._thresholds:
+            from pysat.card import CardEnc
+
+            counter = CardEnc.atleast(literals, least, top)
+            clauses, top = clauses + [[-name, *clause] for clause in counter.clauses], max(top, counter.nv)
         return switches, [*clauses, *self._definitions, [top + 1]]
 
     @cached_property
@@ -155,8 +174,10 @@ class Solver:
         clauses = [*(clause for own in self._axioms.values() for clause in own), *self._definitions]
         exclusive = _cliques([clause for clause in clauses if len(clause) == 2])
         clauses = [clause for clause in clauses if len(clause) != 2]
-        rows = [*clauses, *exclusive, *self._choices]
-        needed = [1] * len(clauses) + [len(row) - 1 for row in exclusive] + [1] * len(self._choices)
+        counted = [[*own, *[-name] * least] for name, least, own in self._thresholds]
+        rows = [*clauses, *exclusive, *counted, *self._choices]
+        needed = [1] * len(clauses) + [len(row) - 1 for row in exclusive]
+        needed += [least for _, least, _ in self._thresholds] + [1] * len(self._choices)
         literals = numpy.array([literal for row in rows for literal in row], numpy.int32)
         starts = numpy.array([0, *accumulate(map(len, rows))], numpy.int32)
         matrix = csr_array((numpy.sign(literals), abs(literals) - 1, starts), (len(rows), self._count), float)

@@ -34,6 +34,7 @@ CHECK_TRUTHS = _of(checks.check_truths)
 ADMIT_USED = _of(checks.admit_used)
 TRUTH_TYPE = _of(checks.truth_type)
 AS_BOOLS = Primitive("as_bools", Tensor.bool)
+STATEMENT_WEIGHTS = _of(checks.statement_weights)
 AXIOM_WEIGHTS = _of(checks.axiom_weights)
 CHECK_WEIGHTS = _of(checks.check_weights)
 

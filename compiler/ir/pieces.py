@@ -8,6 +8,11 @@ from .traversal import walk
 
 def in_every_piece(node: Node, origin: Origin) -> Node:
     """An iterable with a 1-tuple of the node's value for each piece."""
+    windows = free_windows(node)
+    return Pieces((), windows, (node,), True, origin) if windows else pack([pack([node])])
+
+
+def free_windows(node: Node) -> tuple[Window, ...]:
     free: dict[Node, frozenset[Window]] = {}
     for step in walk([node]):
         found = (
@@ -16,5 +21,4 @@ def in_every_piece(node: Node, origin: Origin) -> Node:
             else frozenset().union(*map(free.__getitem__, step.inputs))
         )
         free[step] = found - set(step.windows) if isinstance(step, Pieces) else found
-    windows = tuple(sorted(free[node], key=lambda window: window.name))
-    return Pieces((), windows, (node,), True, origin) if windows else pack([pack([node])])
+    return tuple(sorted(free[node], key=lambda window: window.name))

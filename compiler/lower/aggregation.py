@@ -73,7 +73,10 @@ class Aggregation:
         return opposite(direct, reducer.in_log)
 
     def _reduce(self, values: Node, reducer: Reducer, side: Side) -> Node:
-        scope, vacuous = self.scope, side.crisp(self.universal, reducer.in_log)
+        return self.reduced(values, reducer, side.crisp(self.universal, reducer.in_log))
+
+    def reduced(self, values: Node, reducer: Reducer, vacuous: float) -> Node:
+        scope = self.scope
         over = partial(scope.reduce, reducer=reducer, p=self.p, vacuous=vacuous)
         lists = build.axes_of(scope.parents.values())
         dense = tuple(axis for axis in scope.own_axes if axis not in lists)

@@ -23,14 +23,15 @@ from ..ir.build import op, pack, pointwise
 from ..ir.nodes import NOTHING, Axes, Axis, Node
 from ..options import Semantics
 from ..rewrite.batch_axioms import Batch
+from ..rewrite.count_upwards import by_at_least
 from ..rewrite.flatten_connectives import conjuncts
 from ..rewrite.separate_rows import mentions
-from ..rewrite.templates import Choice, Fold
+from ..rewrite.templates import Choice, Fold, make_templates
 from .atoms import Atoms
 from .guards import Guards
 from .inputs import Inputs
+from .nesting import AllTerms
 from .scope import Scope
-from .terms import Terms
 
 # A condition is a byte for each combination, so it may be tried on this many times max_size.
 TRIED_PER_INSTANCE = 128
@@ -42,10 +43,10 @@ def lower_blueprint(
     max_size: int,
     batches: Sequence[Batch],
     inputs: Inputs,
-    _: Semantics,
+    semantics: Semantics,
 ) -> list[Node]:
     """The blueprint, the gates, the tables and their checks. With a domain, a batch is `forall row: ...`."""
-    lowering = _Lowering(inputs, tables, domain, max_size)
+    lowering = _Lowering(_RowTerms(inputs, semantics), tables, domain, max_size)
     roots = tuple(Root(lowering.axioms(batch), tuple(batch.places)) for batch in batches)
     steps, details = [step for step, _ in lowering.steps], [each for _, each in lowering.steps]
     floats = [op(ops.AS_FLOATS, inputs.table(name), inputs.subject(name)) for name in tables]
@@ -60,11 +61,11 @@ def lower_blueprint(
     ]
 
 
-class _RowTerms(Terms):
+class _RowTerms(AllTerms):
     """Indexes into one row of a table."""
 
-    def __init__(self, inputs: Inputs) -> None:
-        super().__init__(inputs)
+    def __init__(self, inputs: Inputs, semantics: Semantics) -> None:
+        super().__init__(inputs, semantics)
         self.row: Axis | None = None
         self.picks: list[tuple[Axis, Node]] = []  # for each index that differs from row to row, an axis
         self.checks: list[Node] = []
@@ -92,9 +93,9 @@ class _RowTerms(Terms):
 
 
 class _Lowering:
-    def __init__(self, inputs: Inputs, tables: Sequence[str], domain: str | None, max_size: int) -> None:
-        self._inputs, self._has_rows, self._max_size = inputs, domain is not None, max_size
-        self.terms = _RowTerms(inputs)
+    def __init__(self, terms: _RowTerms, tables: Sequence[str], domain: str | None, max_size: int) -> None:
+        self._inputs, self._has_rows, self._max_size = terms.inputs, domain is not None, max_size
+        self.terms = terms
         self._atoms = Atoms(self.terms, self._literals, lambda side: -1 if side is Side.TRUTH else 1)
         self._guards = Guards(self.terms, enabled=True)
         self._variable: str | None = None  # of the row
@@ -137,17 +138,39 @@ class _Lowering:
                     for one, other in ((Side.FALSITY, side), (Side.TRUTH, ~side))
                 ]
                 return self._chain(halves, True, scope)
+            case core.Exclusive(operands):
+                return self._lower(core.Count("at_most", 1, operands), scope, side)
+            case core.Count(counts=(kind, count)) | Quantifier(counts=(kind, count)) if (
+                kind != "at_least" or not count
+            ):
+                return self._lower(by_at_least(formula), scope, side)
+            case core.Count(_, count, operands):
+                return self._at_least(count, operands, scope, side)
             case Quantifier() | Fold():
                 inner = scope.remember("scope", formula, lambda: self._enter(formula, scope))
                 is_all = formula.conjunctive if isinstance(formula, Fold) else formula.kind == "forall"
                 guards = [mask.node for mask in inner.masks if mask.depth == inner.depth]
                 body = self._lower(formula.body, inner, side)
-                return self._over(body, guards, is_all == is_wanted, inner, scope)
+                slack = formula.counts[1] - 1 if isinstance(formula, Quantifier) and formula.counts else 0
+                return self._over(body, guards, is_all == is_wanted, inner, scope, slack)
             case Choice():
                 return self._leaf(self._atoms.choice(formula, scope, side), scope)
             case core.Atom(name) if self._inputs.symbols[name].role in FUZZY:
                 return self._atom(formula, scope, side)
         return self._condition(self._atoms.conditions.lower(formula, scope), scope, is_wanted)
+
+    def _at_least(self, count: int, operands: Sequence[Formula], scope: Scope, side: Side) -> int:
+        if count > len(operands):
+            return self._lower(core.Truth(False), scope, side)
+        first, *others = make_templates(operands, self._inputs.symbols)
+        by_row = any(mentions(term, self._variable) for term in _later_arguments(first.formula))
+        if others or first.counter is None or by_row:
+            parts = tuple(self._lower(operand, scope, side) for operand in operands)
+            return self._add(Step(parts, side is Side.FALSITY, slack=count - 1), scope, NOTHING)
+        inner = self.terms.bind(scope.nested(), first.counter)
+        return self._over(
+            self._lower(first.formula, inner, side), (), side is Side.FALSITY, inner, scope, count - 1
+        )
 
     def _atom(self, atom: core.Atom, scope: Scope, side: Side) -> int:
         """`Class(s, s.label)` is `exists c where c = s.label: Class(s, c)`."""
@@ -191,10 +214,12 @@ class _Lowering:
                 )
         return scope
 
-    def _over(self, body: int, guards: Sequence[Node], conjunctive: bool, inner: Scope, outer: Scope) -> int:
+    def _over(
+        self, body: int, guards: Sequence[Node], conjunctive: bool, inner: Scope, outer: Scope, slack: int = 0
+    ) -> int:
         parts = [*(self._condition(guard, inner, not conjunctive) for guard in guards), body]
         owners = build.ravel([(inner.outer[axis], build.size_of(axis)) for axis in self._axes(outer)])
-        step = Step((self._chain(parts, not conjunctive, inner),), conjunctive, has_numbers=True)
+        step = Step((self._chain(parts, not conjunctive, inner),), conjunctive, has_numbers=True, slack=slack)
         return self._add(step, outer, self._flat(owners, inner))
 
     def _condition(self, holds: Node, scope: Scope, is_wanted: bool) -> int:
@@ -243,3 +268,8 @@ class _Lowering:
     def _literals(self, source: Node, subject: Subject, side: Side) -> Node:
         columns = build.aligned(self._columns[subject.name], source.axes)
         return columns if side is Side.TRUTH else pointwise(prims.NEGATE, columns)
+
+
+def _later_arguments(formula: Formula) -> list[Term]:
+    atoms = [part for part in core.descendants(formula) if isinstance(part, core.Atom | Choice)]
+    return [term for atom in atoms for term in atom.arguments[1:]]

@@ -13,6 +13,8 @@ from ..ir.nodes import Iota, Node
 from .scope import InRun, Scope, conjunction
 from .terms import Terms
 
+COUNTS = {"at_least": prims.NOT_BELOW, "at_most": prims.NOT_ABOVE, "exactly": prims.EQUAL}
+
 
 class Conditions:
     def __init__(self, lowering: Terms) -> None:
@@ -77,8 +79,12 @@ class Conditions:
             case core.Or(operands):
                 return build.chained(prims.OR, [self.lower(part, scope) for part in operands])
             case core.Exclusive(operands):
+                return self.lower(core.Count("at_most", 1, operands), scope)
+            case core.Count(kind, count, operands):
                 ones = [pointwise(prims.WHERE, self.lower(part, scope), 1, 0) for part in operands]
-                return pointwise(prims.NOT_ABOVE, build.chained(prims.ADD, ones), 1)
+                return pointwise(COUNTS[kind], build.chained(prims.ADD, ones or [const([0])]), count)
+            case core.Quantifier():
+                return self._terms.holds(formula, scope)
             case core.Implies(premise, conclusion):
                 return pointwise(prims.NOT_ABOVE, self.lower(premise, scope), self.lower(conclusion, scope))
             case core.Iff(left, right):

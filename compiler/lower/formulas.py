@@ -1,6 +1,6 @@
 """Lowering formulas to truths or to falsities, whichever is wanted. Negation ends at the atoms."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -10,7 +10,7 @@ from fol.syntax.core import Formula
 from ...runtime.data.subjects import Subject
 from ...runtime.truth import activations, exclusions, logics, logs
 from ...runtime.truth import primitives as prims
-from ...runtime.truth.aggregators import Extreme, Product, Sum
+from ...runtime.truth.aggregators import Extreme, Product, Reducer, Sum
 from ...runtime.truth.logics import Connective, Logic
 from ...runtime.truth.logs import Side
 from ...runtime.truth.primitives import Primitive, Trait
@@ -27,7 +27,7 @@ from ..setting import UNBOUND
 from .aggregation import Want, opposite
 from .atoms import Atoms
 from .conditions import Conditions
-from .inputs import Inputs
+from .counting import counted, is_short, one_by_one, simpler
 from .quantifiers import Quantifiers
 from .scope import LIKE, Scope
 from .terms import Terms
@@ -36,21 +36,6 @@ from .terms import Terms
 MOST_OPERANDS = 5
 # By the aggregator that a chain of `&` equals.
 _NO_TWO = {Product: exclusions.BY_PRODUCTS, Sum: exclusions.BY_SUMS, Extreme: exclusions.BY_EXTREMES}
-
-
-def lower_with_formulas(
-    lower: Callable[["Formulas"], list[Node]], inputs: Inputs, semantics: Semantics
-) -> list[Node]:
-    """What `lower` gives: truths, and in log space perhaps the logarithms of the first of them."""
-    formulas = Formulas(Terms(inputs), semantics)
-    results = lower(formulas)
-    if formulas.plain:
-        truths, held = list(formulas.plain), list(formulas.plain.values())
-        twin = Formulas(formulas.terms, semantics.linear(), is_twin=True)
-        parts = (*map(build.pack, (results, truths, held)), build.lazy(lower(twin), parameters=held))
-        mended = op(ops.WITH_EDGES, *parts, inputs.mode.distributed)
-        results = [build.item(mended, at) for at in range(len(results))]
-    return formulas.atoms.resolved(results)
 
 
 class Formulas:
@@ -92,8 +77,14 @@ class Formulas:
                     prims.LIKE, holds if wants_truth else build.at_source(prims.NOT, holds), LIKE
                 )
                 return build.at_source(logs.TO_LOG, number) if self.in_log else number
-            case core.Similar(left, right):
-                return self._similar(left, right, scope, want.side)
+            case core.Similar():
+                return self._similar(formula, scope, want.side)
+            case core.Count() | core.Quantifier(counts=(_, _)) if other := scope.remember(
+                "simpler", formula, lambda: simpler(formula, self.semantics)
+            ):
+                return self.lower(other, scope, want)
+            case core.Count():
+                return self._count(formula, scope, want.side)
             case core.Detach(operand):
                 return pointwise(prims.DETACH, self.lower(operand, scope, want))
             case core.Quantifier() | Fold():
@@ -132,7 +123,19 @@ class Formulas:
         sides = op(no_two, truths, falsities, self.in_log)
         return build.item(sides, int(want.side is Side.FALSITY), truths.axes[1:])
 
-    def _side_by_side(self, formula: core.Exclusive, scope: Scope, side: Side) -> Node:
+    def _count(self, formula: core.Count, scope: Scope, side: Side) -> Node:
+        def operands(wanted: Side) -> list[Node]:
+            return [self.lower(each, scope, Want(wanted)) for each in formula.operands]
+
+        def reduced(reducer: Reducer, wanted: Side, none: float) -> Node:
+            values = self._side_by_side(formula, scope, wanted)
+            return scope.nested(formula.kind).reduce(values, values.axes[:1], reducer, vacuous=none)
+
+        if is_short(formula):
+            return one_by_one(formula, side, self.semantics, operands)
+        return counted(formula, side, self.semantics, reduced)
+
+    def _side_by_side(self, formula: core.Exclusive | core.Count, scope: Scope, side: Side) -> Node:
         """The operands along a first axis, in some order. Those of one shape are lowered as one."""
         operands, symbols = formula.operands, self.inputs.symbols
         parts, along = [], []
@@ -171,12 +174,14 @@ class Formulas:
             connective, operands = logics.OWN_CONNECTIVE, (connective, *operands)
         return pointwise(connective.in_log if self.in_log and connective.in_log else connective, *operands)
 
-    def _similar(self, left: core.Term, right: core.Term, scope: Scope, side: Side) -> Node:
-        if self.inputs.kind(SIMILAR) != UNBOUND:
+    def _similar(self, formula: core.Similar, scope: Scope, side: Side) -> Node:
+        left, right = (formula.left, formula.right)[:: -1 if formula.operator == "~>=" else 1]
+        is_bound = formula.operator != "~="
+        if not is_bound and self.inputs.kind(SIMILAR) != UNBOUND:
             return self.atoms.atom(core.Atom(SIMILAR, (left, right)), scope, side)
         floats = self.inputs.float_type
         a, b = self.terms.pair(left, right, scope, shielded=True, floats=floats)
-        logarithm = pointwise(ops.NEGATIVE_DISTANCE, a, b, floats, self.inputs.subject(SIMILAR))
+        logarithm = pointwise(ops.NEGATIVE_DISTANCE, a, b, is_bound, floats, self.inputs.subject(SIMILAR))
         if self.in_log:
             return logarithm if side is Side.TRUTH else pointwise(logs.LOG_COMPLEMENT, logarithm)
         return pointwise(prims.EXP if side is Side.TRUTH else logs.ONE_MINUS_EXP, logarithm)

@@ -17,16 +17,22 @@ from ..rewrite.hoist_relations import leading_foralls
 from ..rewrite.templates import Choice
 from .formulas import Formulas
 from .inputs import Inputs
+from .nesting import AllTerms
 from .scope import conjunction
-from .terms import Terms
 
 _FOUND = build.table_axis(0)
 
 
 def lower_least(count: int, batches: Sequence[Batch], inputs: Inputs, semantics: Semantics) -> list[Node]:
-    """For each batch truths, each variable's rows and each atom's truths, for a last axis of instances."""
-    formulas = Formulas(Terms(inputs), semantics)
-    return formulas.atoms.resolved([_lower(batch, formulas, count) for batch in batches])
+    """The domains' sizes; then each batch's truths, variables' rows and atoms' truths, along a last axis."""
+    formulas = Formulas(AllTerms(inputs, semantics), semantics)
+    sizes = pack(pack([domain, inputs.size(domain)]) for domain in shown_domains(batches))
+    return formulas.atoms.resolved([sizes, *(_lower(batch, formulas, count) for batch in batches)])
+
+
+def shown_domains(batches: Sequence[Batch]) -> list[str]:
+    leading = [each for batch in batches for each in leading_foralls(batch.formula)[0]]
+    return list(dict.fromkeys(variable.domain for each in leading for variable in each.variables))
 
 
 def atoms_in(formula: Formula) -> Iterator[Formula]:

@@ -9,7 +9,17 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from fol.syntax.core import Apply, Arithmetic, Comparison, Formula, Index, Number, descendants
+from fol.syntax.core import (
+    Apply,
+    Arithmetic,
+    Comparison,
+    Degree,
+    Formula,
+    Index,
+    Number,
+    Quantifier,
+    descendants,
+)
 
 from ...runtime.tensors.room import Finding
 from ...runtime.truth import primitives as prims
@@ -50,9 +60,9 @@ def cannot_fail(condition: Formula, beside: Formula | None = None) -> bool:
     return all(
         part in known
         for part in descendants(condition)
-        if isinstance(part, Apply)
+        if isinstance(part, Apply | Degree | Quantifier)
         or (isinstance(part, Index) and not isinstance(part.position, Number))
-        or (isinstance(part, Arithmetic) and part.operator == "%" and not _is_divisor(part.right))
+        or (isinstance(part, Arithmetic) and part.operator in ("%", "//") and not _is_divisor(part.right))
     )
 
 

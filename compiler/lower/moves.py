@@ -10,11 +10,11 @@ from ...runtime.truth.activations import SIGMOID
 from ...runtime.truth.aggregators import Total
 from ...runtime.truth.logics import MAXIMUM
 from ...runtime.truth.logs import Side
-from ...runtime.truth.moves import FINITE, FLOORED_POWER, LARGEST_LOGIT
+from ...runtime.truth.moves import AT_LEAST_ONE, FINITE, FLOORED_POWER, LARGEST_LOGIT
 from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import ROWS, op, pointwise, take
-from ..ir.nodes import Node, Parameter, Pullback
+from ..ir.nodes import NOTHING, Node, Parameter, Pullback
 from ..ir.traversal import walk
 from ..options import Semantics
 from ..rewrite.batch_axioms import Batch
@@ -22,8 +22,8 @@ from ..rewrite.templates import Choice
 from .atoms import Atoms
 from .guards import Guards
 from .inputs import Inputs
+from .nesting import AllTerms
 from .scope import LIKE, Scope
-from .terms import Terms
 
 CLAUSE_WEIGHTS = Parameter((ROWS,), "weights")
 
@@ -31,20 +31,22 @@ CLAUSE_WEIGHTS = Parameter((ROWS,), "weights")
 def lower_enhancer(
     slots: Sequence[int],
     names: Sequence[str],
+    averages: bool,
     is_moderate: bool,
     batches: Sequence[Batch],
     inputs: Inputs,
-    _: Semantics,
+    semantics: Semantics,
 ) -> list[Node]:
     """`slots` says where each clause's weight is. The results are the tables with these names.
 
     For moderate logits `exp` is taken once for each entry of a table, and not for each instance.
     """
-    terms = Terms(inputs)
+    terms = AllTerms(inputs, semantics)
     atoms, guards = Atoms(terms, _signed, lambda _: -10 * LARGEST_LOGIT), Guards(terms, enabled=True)
     powers = Atoms(terms, lambda *read: pointwise(prims.EXP, _signed(*read)), lambda _: 0.0)
     weights = pointwise(prims.LIKE, CLAUSE_WEIGHTS, LIKE)
-    groups: list[tuple[Scope, list[Node], list[Node]]] = []  # of reads and moves that go back together
+    entries = Atoms(terms, lambda source, subject, _: _signed(source, subject, Side.TRUTH), lambda _: 0.0)
+    moved, visited = _Sums(), _Sums()
     for batch in batches:
         match batch.formula:
             case Quantifier(variables=variables, guard=guard, body=Or(operands)):
@@ -54,29 +56,53 @@ def lower_enhancer(
                 places = terms.by_counters([slots[at] for at in batch.places], counters, scope)
                 literals = [_literal(operand, atoms, scope) for operand in operands]
                 weight = take(weights, {ROWS: places})
-                if scope.windows or not groups or groups[-1][0].windows:
-                    groups.append((scope, [], []))
-                reads, moves = groups[-1][1:]
-                reads += literals
                 if is_moderate:
-                    moves += _moves_by_powers(
+                    moves = _moves_by_powers(
                         [_literal(each, powers, scope) for each in operands], weight, scope
                     )
                 else:
                     shares = _moves(literals, build.chained(prims.MULTIPLY, [weight, scope.own_mask]))
-                    moves += [
+                    moves = [
                         _summed(share, literal, scope)
                         for share, literal in zip(shares, literals, strict=True)
                     ]
+                moved.add(scope, literals, moves)
+                if averages:
+                    one = pointwise(
+                        prims.LIKE, build.const([1]) if scope.own_mask is NOTHING else scope.own_mask, LIKE
+                    )
+                    reads = [_literal(operand, entries, scope) for operand in operands]
+                    visited.add(
+                        scope, reads, [build.expanded(_summed(one, read, scope), read.axes) for read in reads]
+                    )
     tables = [_signed(atoms.tables[name], inputs.subject(name), Side.TRUTH) for name in names]
-    totals = [_sent_back(tables, *group) for group in groups]
-    results = []
-    for name, table in zip(names, tables, strict=True):
-        total = build.chained(prims.ADD, [each[table] for each in totals if table in each])
+    totals, counts, results = moved.sent_back(tables), visited.sent_back(tables), []
+    for name, total, count in zip(names, totals, counts, strict=True):
+        if averages:
+            total = pointwise(prims.DIVIDE, total, pointwise(AT_LEAST_ONE, pointwise(prims.DETACH, count)))
         if inputs.symbols[name].role == "family":
             total = build.aligned(total, (*total.axes[1:], total.axes[0]))
         results.append(op(ops.MOVED_TABLE, inputs.value(name), total))
     return atoms.resolved(results)
+
+
+class _Sums:
+    """Reads and their moves, in groups that go back together."""
+
+    def __init__(self) -> None:
+        self._groups: list[tuple[Scope, list[Node], list[Node]]] = []
+
+    def add(self, scope: Scope, reads: list[Node], moves: list[Node]) -> None:
+        if scope.windows or not self._groups or self._groups[-1][0].windows:
+            self._groups.append((scope, [], []))
+        self._groups[-1][1].extend(reads)
+        self._groups[-1][2].extend(moves)
+
+    def sent_back(self, tables: Sequence[Node]) -> list[Node]:
+        totals = [_sent_back(tables, *group) for group in self._groups]
+        return [
+            build.chained(prims.ADD, [each[table] for each in totals if table in each]) for table in tables
+        ]
 
 
 def _sent_back(

@@ -5,13 +5,15 @@ from dataclasses import replace
 
 from fol.syntax.core import Apply, Atom, Formula, Quantifier, Similar, descendants
 
-from ...runtime.truth.aggregators import Aggregate
+from ...runtime.truth.aggregators import Aggregate, Reducer
+from ...runtime.truth.logs import Side
 from ..ir.nodes import Node
 from ..options import Semantics
 from ..rewrite.flatten_connectives import conjuncts
 from ..rewrite.hoist_relations import Hoisted
 from ..rewrite.templates import Choice, Fold
 from .aggregation import Aggregation, Want
+from .counting import counted
 from .counts import count_instances
 from .equations import Factored, factored, lower_factored
 from .groups import grouped, lower_grouped
@@ -46,6 +48,12 @@ class Quantifiers:
             sharded=self._is_sharded(node, scope),
             count=self._count(node, scope) if isinstance(node, Hoisted) else None,
         )
+        if isinstance(node, Quantifier) and node.counts:
+
+            def reduced(reducer: Reducer, side: Side, none: float) -> Node:
+                return aggregation.reduced(body(node.body, inner, Want(side)), reducer, none)
+
+            return counted(node, want.side, self._semantics, reduced)
         return aggregation.result(lambda side: body(node.body, inner, want.on(side)), want)
 
     def enter(self, node: Quantifier | Fold, scope: Scope) -> Scope:

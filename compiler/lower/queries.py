@@ -1,7 +1,6 @@
 """Lowering queries: truths with an axis for each variable of the head."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from fol.syntax.core import Variable
 
@@ -12,17 +11,17 @@ from ..ir.build import op
 from ..ir.nodes import Node
 from ..options import Semantics
 from ..rewrite.batch_axioms import Batch
-from .formulas import Formulas, lower_with_formulas
+from .formulas import Formulas
 from .guards import Guards
 from .inputs import Inputs
+from .nesting import AllTerms, lower_with_formulas
 from .scope import Scope
-from .terms import Terms
 
 
 def lower_queries(
     heads: Sequence[Sequence[Variable]], batches: Sequence[Batch], inputs: Inputs, semantics: Semantics
 ) -> list[Node]:
-    guards = Guards(Terms(inputs), enabled=False)
+    guards = Guards(AllTerms(inputs, semantics), enabled=False)
     scopes = [
         guards.bind(Scope(Origin(batch.statement.span, title="answer")), head, None)
         for head, batch in zip(heads, batches, strict=True)
@@ -35,7 +34,7 @@ def lower_queries(
     def answers(formulas: Formulas) -> list[Node]:
         found = []
         for scope, batch in zip(scopes, batches, strict=True):
-            scope = replace(scope)  # with no memory of what the other space has lowered
+            scope = scope.afresh()  # the other space may have been here
             answer = build.expanded(formulas.truths(batch.formula, scope), scope.axes)
             found.append(op(ops.PLACED_PIECES, scope.pieces([answer])) if scope.windows else answer)
         return found

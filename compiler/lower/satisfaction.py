@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -22,8 +23,9 @@ from ..options import Semantics
 from ..rewrite.batch_axioms import Batch
 from ..rewrite.sharding import check_sharding
 from .aggregation import Aggregation, Want, opposite, refined
-from .formulas import Formulas, lower_with_formulas
+from .formulas import Formulas
 from .inputs import Inputs
+from .nesting import lower_with_formulas
 from .scope import Scope
 
 
@@ -66,7 +68,7 @@ def _satisfaction(
         counted.append(parts[-1]._replace(node=node))
     sides = _side_by_side(counted, formulas)
     (axis,) = sides[Side.TRUTH].node.axes
-    weights = _weights([axioms[place] for place in sides[Side.TRUTH].places], axis, formulas)
+    weights = _weights(axioms, sides[Side.TRUTH].places, axis, formulas)
     if len(axioms) == 1 and weights is NOTHING and not isinstance(aggregate.reducer, Custom):
         sat = counted[0].node
     else:
@@ -117,10 +119,11 @@ def _joined(parts: Sequence[_Part]) -> _Part:
     )
 
 
-def _weights(axioms: Sequence[Axiom], axis: Axis, formulas: Formulas) -> Node:
-    """NOTHING if the weights make no difference."""
+def _weights(in_order: Sequence[Axiom], places: Sequence[int], axis: Axis, formulas: Formulas) -> Node:
+    """For the axioms at these places; NOTHING if they make no difference."""
+    axioms = [in_order[place] for place in places]
     sizes = Counter(axiom.statement for axiom in axioms)
-    names = list(dict.fromkeys(statement.weight for statement in sizes if isinstance(statement.weight, str)))
+    names = {statement: statement.weight for statement in sizes if isinstance(statement.weight, str)}
     share_of = {
         statement: (
             1.0 if statement.weight is None or isinstance(statement.weight, str) else statement.weight
@@ -136,11 +139,24 @@ def _weights(axioms: Sequence[Axiom], axis: Axis, formulas: Formulas) -> Node:
     unit = (max(shares) or 1) if reducer.averages else 1
     weights = const([share_of[axiom.statement] / unit for axiom in axioms], (axis,), torch.float64)
     if names:
+        # Each of those statements has a run of weights, after a first weight of 1.
+        starts = dict(zip(names, accumulate(map(sizes.__getitem__, names), initial=1), strict=False))
+        firsts = {axiom.statement: place for place, axiom in reversed(list(enumerate(in_order)))}
         owners = [
-            names.index(weight) + 1 if isinstance(weight := axiom.statement.weight, str) else 0
-            for axiom in axioms
+            starts[each] + place - firsts[each] if (each := in_order[place].statement) in names else 0
+            for place in places
         ]
-        named = map(formulas.inputs.scalar, names)
+        inputs = formulas.inputs
+        named = [
+            op(
+                ops.STATEMENT_WEIGHTS,
+                inputs.binding(name),
+                inputs.subject(name),
+                sizes[statement],
+                inputs.device,
+            )
+            for statement, name in names.items()
+        ]
         weights = op(
             ops.AXIOM_WEIGHTS, weights, const(owners, (axis,)), reducer.averages, *named, axes=(axis,)
         )

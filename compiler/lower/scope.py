@@ -79,6 +79,10 @@ class Scope:
         result: T = self._memo[key][0]
         return result
 
+    def afresh(self) -> "Scope":
+        """With no memory of what was lowered in it."""
+        return replace(self)
+
     def nested(self, title: str = "") -> "Scope":
         outer = {axis: build.iota(axis) for axis in self.axes}
         origin = self.origin._replace(title=title)

@@ -1,5 +1,6 @@
 """Lowering terms."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -46,12 +47,20 @@ class _Recipe(NamedTuple):
     form: Hashable  # equal for the same arithmetic
 
 
-class Terms:
+class Terms(ABC):
     def __init__(self, bound: Inputs) -> None:
         self.inputs = bound
         self._operations: dict[str, Subject] = {}
         self._keys: dict[Node, Node] = {}
         self._in_trials: dict[tuple[Subject, Trial], Subject] = {}
+
+    @abstractmethod
+    def degree(self, term: core.Degree, scope: Scope) -> tuple[Node, Node]:
+        """Its value, and some tensor of that type."""
+
+    @abstractmethod
+    def holds(self, node: core.Quantifier, scope: Scope) -> Node:
+        """A crisp quantifier, as bools."""
 
     def batch_scope(self, batch: Batch) -> Scope:
         scope = Scope(
@@ -131,10 +140,14 @@ class Terms:
                 a, b = self.pair(left, right, scope, shielded, floats)
                 if symbol in prims.ON_NUMBERS and self.is_integer(term):
                     return pointwise(prims.ON_NUMBERS[symbol], a, b)
-                if symbol in "/%" and not (isinstance(right, core.Number) and right.value):
+                if symbol in ("/", "//", "%") and not (isinstance(right, core.Number) and right.value):
                     b = self._shield(b, scope, build.axes_of([a, b]))
                 quotients = floats if symbol == "/" else None
                 return pointwise(ops.ARITHMETIC, a, b, symbol, quotients, scope.span)
+            case core.Degree():
+                return self.degree(term, scope)[0]
+            case core.DetachTerm(core.Degree() as degree):
+                return pointwise(prims.DETACH, self.degree(degree, scope)[0])
             case core.Index(vector, position) if not isinstance(position, core.Number):
                 vectors, index = self.value(vector, scope, shielded), self.value(position, scope)
                 if (needed := self.needed(scope, index.axes)) is not NOTHING:
@@ -166,6 +179,11 @@ class Terms:
                 return Pooled(None, self.value(term, scope), NOTHING, ROW_NUMBERS)
             case core.Number() | Slot():
                 return self._floats(term, scope, floats)
+            case core.Degree():
+                value = self.degree(term, scope)[0]
+                pool = op(ops.MERGE_AXES, value, len(value.axes), axes=(ROWS,))
+                rows = build.ravel([(build.iota(axis), build.size_of(axis)) for axis in value.axes])
+                return Pooled(pool, rows, op(ops.LENGTH, pool), pool)
             case core.Constant(name):
                 pool = op(ops.MERGE_AXES, self.inputs.value(name, floats), 0, axes=(ROWS,))
                 return Pooled(pool, const([0]), node_of(1), pool)
@@ -297,7 +315,11 @@ class Terms:
 
     def _float_type(self, beside: Sequence[Term], scope: Scope, fallback: Node) -> Node:
         typed = [leaf for term in beside for leaf in _operands(term) if not self._is_python_number(leaf)]
-        pools = list(filter(None, [self.pooled(leaf, scope).pool for leaf in typed]))
+        found = [
+            self.degree(leaf, scope)[1] if isinstance(leaf, core.Degree) else self.pooled(leaf, scope).pool
+            for leaf in typed
+        ]
+        pools = list(filter(None, found))
         return op(ops.FLOAT_TYPE, fallback, *pools) if pools else fallback
 
     def _is_python_number(self, term: Term) -> bool:

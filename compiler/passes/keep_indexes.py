@@ -39,9 +39,9 @@ def sources(node: Node, known: dict[Node, Sources | None]) -> Sources | None:
 
 
 def runs_own_operator(node: Node) -> bool:
-    """Whether it runs a user's connective or aggregator, here or in some pieces."""
+    """Whether it runs a user's connective, aggregator or grounding, here or in some pieces."""
     value = getattr(node, "value", None)
-    is_connective = isinstance(node, Map) and has(node, Trait.OPAQUE)
+    is_connective = isinstance(node, Call) or (isinstance(node, Map) and has(node, Trait.OPAQUE))
     return (
         is_connective
         or isinstance(getattr(node, "reducer", value), Custom)

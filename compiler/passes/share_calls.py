@@ -15,7 +15,7 @@ from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import ROWS, item, op, pack
 from ..ir.nodes import NOTHING, Axis, Call, Const, Iota, Node, Output, Ravel, Site
-from ..ir.pieces import in_every_piece
+from ..ir.pieces import free_windows, in_every_piece
 from ..ir.traversal import substitute, walk
 
 LAST_ROUND = 1 << 30
@@ -35,10 +35,16 @@ class _Served(NamedTuple):
 def share_calls(roots: Sequence[Node], limits: Limits, enabled: bool, in_pieces: bool) -> list[Node]:
     depth: dict[Node, int] = {}
     rounds: dict[int, dict[Hashable, list[Site]]] = {}
+    sites = [node for node in walk(roots) if isinstance(node, Site)]
+    needed_first = set(walk(part for site in sites for part in site.inputs))
     for node in walk(roots):
         depth[node] = max([depth[child] for child in node.inputs], default=0) + isinstance(node, Site)
         if isinstance(node, Site):
-            at = depth[node] if node.subject.role in ("function", "relation") else LAST_ROUND
+            at = (
+                depth[node]
+                if node.subject.role in ("function", "relation") or node in needed_first
+                else LAST_ROUND
+            )
             rounds.setdefault(at, {}).setdefault(
                 (node.subject, node.origins) if enabled else node, []
             ).append(node)
@@ -53,7 +59,7 @@ def share_calls(roots: Sequence[Node], limits: Limits, enabled: bool, in_pieces:
                 done[max(column, key=depth.__getitem__)]
                 for column in zip(*[s.pools for s in sites], strict=True)
             ]
-            apart = in_pieces and not uses[0].subject.in_rounds
+            apart = in_pieces and not (uses[0].subject.in_rounds or free_windows(pack(pools)))
             served[key], positions = _serve(uses, pools, served.get(key), limits, apart)
             for site, position in zip(sites, positions, strict=True):
                 done[site], done[Output((ROWS,), site)] = position, served[key].output

@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from itertools import count, product
-from math import prod
+from itertools import combinations, count, product
+from math import comb, prod
 from typing import Any, NamedTuple, cast
 
 from fol.errors import Diagnostic, SourceError
@@ -24,6 +24,7 @@ from fol.syntax.core import (
 )
 from fol.syntax.knowledge import Axiom, Statement, Symbol
 
+from .count_upwards import by_at_least
 from .flatten_connectives import literal_order
 
 MOST_CLAUSES = 64
@@ -136,6 +137,20 @@ class _Normalizer:
                 return self.clauses(And((Implies(left, other), Implies(other, left))), True)
             case core.Truth(value):
                 return [] if value == positive else [Clause(())]
+            case core.Count("at_least", least, operands):
+                # One of every so many holds; or for the negation, fails.
+                size = max(len(operands) - least + 1, 0) if positive else least
+                if comb(len(operands), size) > MOST_CLAUSES:
+                    raise _too_many()
+                parts = [self.clauses(operand, positive) for operand in operands]
+                return self._combine(True, [self._combine(False, each) for each in combinations(parts, size)])
+            case core.Count():
+                return self.clauses(by_at_least(formula), positive)
+            case Quantifier(counts=(kind, _)):
+                raise _Refusal(
+                    f"`{kind}` over individuals has no form as clauses",
+                    "use this axiom as a loss, with fol.compile, or as a fol.Constraint",
+                )
             case Quantifier(kind, variables, guard, body) if (kind == "forall") == positive:
                 guards = () if guard is None else (guard,)
                 return [
@@ -151,7 +166,7 @@ class _Normalizer:
                 raise _too_many()
             case core.Similar() | core.Detach():
                 raise _Refusal(
-                    "an Enhancer moves logits, and `~=` and `detach` have none",
+                    "an Enhancer moves logits, and a fuzzy comparison and `detach` have none",
                     "use this axiom as a loss, with fol.compile",
                 )
         return [Clause((formula if positive else Not(formula),))]

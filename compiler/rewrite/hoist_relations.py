@@ -6,7 +6,7 @@ The other instances, which are all true, are then counted in.
 """
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fol.syntax.core import (
@@ -50,7 +50,7 @@ def hoist_relations(
         kept = set(map(id, spared(batch)))
 
         def visit(old: Any) -> Any:
-            node = map_children(old, visit) if isinstance(old, Formula) else old
+            node = map_children(old, visit)
             if not isinstance(node, Quantifier) or id(old) in kept or linear_equation(node):
                 return node
             return (
@@ -98,6 +98,8 @@ def _hoisted(node: Quantifier, is_sparse: Callable[[str], bool]) -> Quantifier:
             rest.append(operand)
     body = chain(tuple(rest)) if len(rest) > 1 else rest[0] if rest else Truth(not universal)
     guard = And((*guards, *conditions))
+    if guards and node.counts:  # what is false adds to no count
+        return replace(node, guard=guard, body=body)
     return Hoisted(node.kind, node.variables, guard, body, node.aggregator, node.guard) if guards else node
 
 

@@ -27,13 +27,13 @@ from fol.syntax.knowledge import FUZZY, Symbol
 
 
 def classical(formula: Any) -> Any:
-    """Without aggregators and `detach`, which say nothing of whether it holds."""
+    """Without `detach` and the aggregators that do not count, which say nothing of whether it holds."""
     if isinstance(formula, Detach):
         return classical(formula.operand)
     if not isinstance(formula, Formula) or isinstance(formula, Atom):
         return formula
     node = map_children(formula, classical)
-    return replace(node, aggregator=None) if isinstance(node, Quantifier) and node.aggregator else node
+    return replace(node, aggregator=None) if isinstance(node, Quantifier) and not node.counts else node
 
 
 def fuzzy_atoms(formula: Formula, symbols: Mapping[str, Symbol]) -> Iterator[Atom]:
@@ -72,7 +72,7 @@ def separate_rows(formula: Formula, domain: str, symbols: Mapping[str, Symbol]) 
             return None if None in found else [part for parts in found for part in parts or ()]
         case Not(Not(operand)):
             return separate_rows(operand, domain, symbols)
-        case Not(Quantifier("exists", variables, guard, body)):
+        case Not(Quantifier("exists", variables, guard, body, None)):
             return separate_rows(Quantifier("forall", variables, guard, Not(body)), domain, symbols)
         case Not(Or(operands)):
             return separate_rows(And(tuple(map(Not, operands))), domain, symbols)

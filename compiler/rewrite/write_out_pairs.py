@@ -19,6 +19,6 @@ def write_out_pairs(formula: Any, span: Span, reason: str) -> Any:
             f"{reason} needs each pair of these {len(node.operands):,} operands, "
             f"and takes {MOST_OPERANDS:,} at most",
             span,
-            "bind the family with a softmax, which has just one member true",
+            "count with `at_most(1, ...)`, which has other values",
         )
     return node.pairs()

@@ -13,6 +13,7 @@ from itertools import combinations
 from operator import is_not
 from typing import Any, Literal, TypeVar
 
+CountKind = Literal["at_least", "at_most", "exactly"]
 _Node = TypeVar("_Node", bound="Expression")
 
 
@@ -94,7 +95,7 @@ class Index(Term):
 class Arithmetic(Term):
     """Unary minus is `0 - operand`, and a negative literal is a `Number`."""
 
-    operator: Literal["+", "-", "*", "/", "%"]
+    operator: Literal["+", "-", "*", "/", "//", "%"]
     left: Term
     right: Term
 
@@ -109,6 +110,13 @@ class Row(Term):
 @dataclass(frozen=True, slots=True)
 class DetachTerm(Term):
     operand: Term
+
+
+@dataclass(frozen=True, slots=True)
+class Degree(Term):
+    """A formula's truth, as a number."""
+
+    formula: Formula
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,10 +143,11 @@ class Comparison(Formula):
 
 @dataclass(frozen=True, slots=True)
 class Similar(Formula):
-    """`left ~= right`."""
+    """A fuzzy comparison."""
 
     left: Term
     right: Term
+    operator: Literal["~=", "~<=", "~>="] = "~="
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,6 +192,17 @@ class Exclusive(Formula):
 
 
 @dataclass(frozen=True, slots=True)
+class Count(Formula):
+    kind: CountKind
+    count: int
+    operands: tuple[Formula, ...]
+
+    @property
+    def counts(self) -> tuple[CountKind, int]:
+        return self.kind, self.count
+
+
+@dataclass(frozen=True, slots=True)
 class Detach(Formula):
     operand: Formula
 
@@ -191,19 +211,26 @@ class Detach(Formula):
 class AggregatorSpec:
     """`mean`, `gmean` and `hmean` are spelled out as `pmean`. A string exponent is bound from Python."""
 
-    name: Literal["pmean", "pmean_error", "min", "max", "prod", "prob_sum", "sum"]
-    exponent: float | str | None = None
+    name: Literal["pmean", "pmean_error", "min", "max", "prod", "prob_sum", "sum"] | CountKind
+    exponent: float | str | None = None  # or the count
 
 
 @dataclass(frozen=True, slots=True)
 class Quantifier(Formula):
-    """A guard holds relations, comparisons, `true`, `false` and connectives, and no quantifier."""
+    """A guard has fuzzy atoms only inside a Degree. Only `exists` has an aggregator that counts."""
 
     kind: Literal["forall", "exists"]
     variables: tuple[Variable, ...]
     guard: Formula | None
     body: Formula
     aggregator: AggregatorSpec | None = None
+
+    @property
+    def counts(self) -> tuple[CountKind, int] | None:
+        match self.aggregator:
+            case AggregatorSpec("at_least" | "at_most" | "exactly" as kind, int(count)):
+                return kind, count
+        return None
 
 
 @cache

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 from fol.errors import Diagnostic, Span
 from fol.syntax import tree
 from fol.syntax.core import Expression, Formula, Individual, Variable, children
+from fol.syntax.names import COUNTS
 
 _Node = TypeVar("_Node")
 
@@ -72,6 +73,17 @@ class Namespace:
     written: frozenset[str] = frozenset()  # every name in the sources
     # Names that an expansion can bring under a quantifier, where no variable may hide them.
     reserved: set[str] = field(default_factory=set)
+
+    def count_of(self, node: tree.Phrase) -> int | None:
+        """The 2 of `at_least(2, ...)`. A source may have a symbol of its own with such a name."""
+        if not isinstance(node, tree.Call) or node.name.text not in COUNTS or node.name.text in self.declared:
+            return None
+        first, *operands = node.arguments or [None]
+        return (
+            first.value
+            if isinstance(first, tree.Numeral) and isinstance(first.value, int) and operands
+            else None
+        )
 
     def is_family(self, name: str) -> bool:
         return name in self.symbols and self.symbols[name].role == "family"

@@ -4,6 +4,8 @@ from unicodedata import is_normalized
 
 THING = "Thing"
 COUNTING = ("at_most_one", "exactly_one")
+# These count only if the source does not declare them, and a whole number comes first.
+COUNTS = ("at_least", "at_most", "exactly")
 BUILT_IN = (*COUNTING, "detach", "row")
 # The grammar's words, but for those that are keywords only in a declaration.
 RESERVED = frozenset({"forall", "exists", "for", "in", "where", "true", "false", "not", "and", "or", "xor"})

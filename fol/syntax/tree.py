@@ -21,9 +21,9 @@ _STRENGTHS = {
     "<->": (_IFF, _IFF, _IMPLIES),
     "->": (_IMPLIES, _XOR, _IMPLIES),
     "xor": (_XOR, _XOR, _OR),
-    **dict.fromkeys(["=", "!=", "<", "<=", ">", ">=", "~="], (_COMPARISON, _SUM, _SUM)),
+    **dict.fromkeys(["=", "!=", "<", "<=", ">", ">=", "~=", "~<=", "~>="], (_COMPARISON, _SUM, _SUM)),
     **dict.fromkeys("+-", (_SUM, _SUM, _PRODUCT)),
-    **dict.fromkeys("*/%", (_PRODUCT, _PRODUCT, _SIGNED)),
+    **dict.fromkeys(["*", "/", "//", "%"], (_PRODUCT, _PRODUCT, _SIGNED)),
 }
 
 

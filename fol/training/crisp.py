@@ -16,7 +16,7 @@ from fol.training.errors import TrainingError, listing
 from fol.training.groundings import held_by, theories_in
 
 _HELP = (
-    "to train it, use `~=` or a predicate such as `Below(a, b)` bound to a sigmoid of b - a; "
+    "to train it, compare with `~=`, `~<=` or `~>=`; "
     "if it should not learn here, write `detach(...)` around it, or freeze it"
 )
 _MOST_FINDINGS = 5
@@ -139,7 +139,7 @@ def _symbol_of(node: core.Expression) -> str | None:
             return name
         case core.Variable(domain=name) | core.Individual(domain=name):
             return name
-        case core.Similar():
+        case core.Similar(operator="~="):
             return "~="
     return None
 

@@ -188,11 +188,21 @@ def scalar(value: float | Tensor, subject: Subject) -> float | Tensor:
     return value
 
 
-def axiom_weights(shares: Tensor, owners: Tensor, averages: bool, *weights: float | Tensor) -> Tensor:
-    """Each axiom's share, times the weight of its owner; owner 0 has the weight 1."""
-    named = torch.stack(
-        [torch.as_tensor(w, dtype=shares.dtype, device=shares.device) for w in (1.0, *weights)]
-    )
+def statement_weights(value: float | Tensor, subject: Subject, axioms: int, device: torch.device) -> Tensor:
+    """One for each axiom of a statement, from as many or from one."""
+    if not isinstance(value, Tensor) or value.numel() == 1:
+        return torch.as_tensor(scalar(value, subject), dtype=torch.float64, device=device).expand(axioms)
+    if value.shape != (axioms,):
+        expected = "one number" + f", or one for each of the {axioms:,} axioms of its `for`" * (axioms > 1)
+        raise subject.mismatch(expected, describe(value))
+    for end in extremes(value) if subject.validate and readable(value) else ():
+        scalar(end, subject)
+    return value.to(device, torch.float64)
+
+
+def axiom_weights(shares: Tensor, owners: Tensor, averages: bool, *weights: Tensor) -> Tensor:
+    """Each axiom's share, times the weight that it owns; owner 0 has the weight 1."""
+    named = torch.cat([shares.new_ones(1), *weights])
     result = shares * named[owners]
     # Only their ratios matter to a mean, and those fit into float32 where the weights may not.
     return result / result.detach().amax().clamp(min=1e-300) if averages else result

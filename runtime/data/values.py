@@ -25,6 +25,7 @@ OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "-": operator.sub,
     "*": operator.mul,
     "/": operator.truediv,
+    "//": operator.floordiv,
     "%": operator.mod,
     "<": operator.lt,
     "<=": operator.le,
@@ -79,7 +80,9 @@ def arithmetic(
     except RuntimeError as error:
         if "ZeroDivision" not in str(error):
             raise
-        raise BindingError("`%` got an integer 0 to divide by", span, "exclude it with `where`") from None
+        raise BindingError(
+            f"`{symbol}` got an integer 0 to divide by", span, "exclude it with `where`"
+        ) from None
 
 
 def compare(a: Value, b: Value, symbol: str, span: Span, rank: int) -> Tensor:
@@ -117,22 +120,28 @@ def paired_components(
     return [pair for x, y in pairs for pair in paired_components(x, a_rank, y, b_rank, span)]
 
 
-def negative_distance(a: Value, b: Value, fallback: torch.dtype, subject: Subject, rank: int) -> Tensor:
-    """The logarithm of `a ~= b`."""
+def negative_distance(
+    a: Value, b: Value, is_bound: bool, fallback: torch.dtype, subject: Subject, rank: int
+) -> Tensor:
+    """The logarithm of `a ~= b`, or of the bound `a ~<= b`."""
     dtype = torch.promote_types(float_type(fallback, a, b), torch.float32)
     sides = zip(*paired_components(a, rank, b, rank, subject.span), strict=True)
-    distances = _distances(
-        *((parts[0] if len(parts) == 1 else torch.cat(parts, -1)).to(dtype) for parts in sides)
-    )
+    a, b = ((parts[0] if len(parts) == 1 else torch.cat(parts, -1)).to(dtype) for parts in sides)
+    distances = _lengths((a - b).relu()) if is_bound else _distances(a, b)
     if subject.validate and readable(distances) and distances.detach().sum().isnan():
-        raise BindingError("`~=`: expected numbers on both sides, got NaN", subject.span)
+        raise BindingError("a fuzzy comparison expected numbers on both sides, got NaN", subject.span)
     return torch.neg(distances)
+
+
+def _lengths(gaps: Tensor) -> Tensor:
+    if gaps.shape[-1] == 1:
+        return (gaps * gaps.detach().sign()).squeeze(-1)
+    return safe_power(gaps.square().sum(-1), 0.5)
 
 
 def _distances(a: Tensor, b: Tensor) -> Tensor:
     if a.shape[-1] == 1:
-        gaps = (a - b).squeeze(-1)
-        return gaps * gaps.detach().sign()
+        return _lengths(a - b)
     shape = common_shape([a, b])[:-1]
     if prod(shape) > thresholds.DISTANCE_TABLE and readable(a):
         # Every row with every row is many times faster without the tensor of differences.
@@ -142,7 +151,7 @@ def _distances(a: Tensor, b: Tensor) -> Tensor:
                 flat = rows.flatten(0, -2), columns.flatten(0, -2)
                 table: Tensor = _AllDistances.apply(*flat)
                 return table.view(shape)
-    return safe_power((a - b).square().sum(-1), 0.5)
+    return _lengths(a - b)
 
 
 class _AllDistances(torch.autograd.Function):

@@ -64,6 +64,11 @@ class Reducer:
     def decomposable(self) -> bool:
         return True
 
+    @property
+    def tensors(self) -> int:
+        """Of the values' size, that it holds."""
+        return 2
+
     def reduce(self, values: Tensor, groups: Groups, p: Exponent) -> Tensor:
         raise NotImplementedError
 

@@ -24,6 +24,7 @@ _FLOOR = exp(-MODERATE_LOGIT - 1)
 FLOORED_POWER = Primitive(
     "floored_power", lambda total: total.clamp(min=_FLOOR), lambda total: greater(total, _FLOOR)
 )
+AT_LEAST_ONE = Primitive("at_least_one", lambda count: count.clamp(min=1), lambda count: greater(count, 1))
 
 
 def is_moderate(logits: Tensor) -> bool:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import fol
 from fol import testing
 from fol.testing import assert_agrees, problems
+from fol.testing.reference.usage import signatures
 from fol.testing.strategies.problems import parse_quietly
 from tests.properties.harness import examples, reference_of, run
 
@@ -60,10 +61,11 @@ def test_the_order_of_axioms(problem, data):
 
 def reorder(problem, order):
     """The same world, with the individuals of `A` in another order."""
-    bindings = dict(problem.bindings)
+    bindings, knowledge = dict(problem.bindings), problem.knowledge
+    domains = signatures(knowledge.symbols, [axiom.formula for axiom in knowledge.axioms])
     for name, value in problem.bindings.items():
         symbol = problem.knowledge.symbols[name]
-        axes = [0] if name == "A" else [axis for axis, domain in enumerate(symbol.signature) if domain == "A"]
+        axes = [0] if name == "A" else [axis for axis, domain in enumerate(domains[name]) if domain == "A"]
         table = getattr(value, "grounding", value)
         if not axes or callable(table):
             continue

@@ -51,13 +51,15 @@ class AtomChecker:
 
     def comparison(self, node: tree.Binary) -> core.Formula:
         left, right = self.terms.check(node.left), self.terms.check(node.right)
-        if node.operator == "~=":
-            self.forbid_in_guard(
-                "`~=` is fuzzy", node.span, "compare with `=`, or make it a premise: `... -> ...`"
-            )
+        if node.operator.startswith("~"):
+            advice = f"compare with `{node.operator[1:]}`, or make it a premise: `... -> ...`"
+            self.forbid_in_guard(f"`{node.operator}` is fuzzy", node.span, advice)
             if not self.in_guard:
                 self.symbols.use("~=", "predicate", 2, node.span)
-            return core.Similar(left, right)
+            return core.Similar(left, right, cast(Any, node.operator))
+        if node.operator in ("=", "!=") and isinstance(left, core.Degree) and isinstance(right, core.Degree):
+            advice = "to equate two formulas use `<->`; to compare the numbers, write `a - b = 0`"
+            self.report.warn("this asks whether two truths are the very same number", node.span, advice)
         if node.operator == "<" and not isinstance(right, core.Number):
             start = node.right.span.start
             if node.span.source.text.startswith("<-", start - 1):

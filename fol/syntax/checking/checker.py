@@ -157,6 +157,8 @@ class _Checker:
             if statement.sample and not isinstance(formula, core.Quantifier) and formula is not MISTAKE:
                 advice = "it samples the combinations of a quantifier that spans the whole axiom"
                 self.report.error("`@sample` needs an outermost quantifier", node.span, advice)
+            elif statement.sample and getattr(formula, "counts", None):
+                self.report.error("a sample cannot estimate a count", node.span, "remove `@sample`")
             axioms.append(Axiom(name, formula, statement))
         if axioms and node.loop:
             compared = tree.free_names(node.loop.condition) if node.loop.condition else set()

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 from fol.syntax import core, tree
-from fol.syntax.checking.aggregators import read_aggregator
+from fol.syntax.checking.aggregators import read_aggregator, read_count
 from fol.syntax.checking.atoms import MISTAKE, Arguments, AtomChecker
 from fol.syntax.checking.counting import warn_of_too_few
 from fol.syntax.checking.terms import ARITHMETIC, TermChecker
 from fol.syntax.checking.variables import Binding, Frame, Variables
 from fol.syntax.limits import MAX_PAIRED
-from fol.syntax.names import BUILT_IN, COUNTING, QUOTE_THE_NAME
+from fol.syntax.names import BUILT_IN, COUNTING, COUNTS, QUOTE_THE_NAME
 
 
 def _all(operands: Sequence[core.Formula]) -> core.Formula:
@@ -32,7 +33,7 @@ def _conjuncts(guard: core.Formula) -> Iterator[tuple[str, Arguments]]:
 class FormulaChecker:
     def __init__(self, variables: Variables) -> None:
         self.variables = variables
-        self.terms = TermChecker(variables)
+        self.terms = TermChecker(variables, self._degree)
         self.atoms = AtomChecker(self.terms)
         self.symbols = variables.symbols
         self.namespace = variables.namespace
@@ -48,6 +49,10 @@ class FormulaChecker:
 
     def check(self, node: tree.Phrase) -> core.Formula:
         if isinstance(node, tree.Call):
+            if (count := self.terms.count_of(node)) is not None:
+                return core.Count(
+                    cast(core.CountKind, node.name.text), count, tuple(self._operands(node.arguments[1:])[0])
+                )
             return self._built_in(node) if node.name.text in BUILT_IN else self._call(node.name, node)
         if isinstance(node, tree.Binary) and node.operator not in ARITHMETIC:
             return self._binary(node)
@@ -64,6 +69,12 @@ class FormulaChecker:
             return core.Truth(node.value)
         return self._not_a_formula(node)
 
+    def _degree(self, node: tree.Phrase) -> core.Term:
+        """A number is crisp to compare, wherever it comes from."""
+        outer, self.atoms.in_guard = self.atoms.in_guard, False
+        formula, self.atoms.in_guard = self.check(node), outer
+        return core.Degree(formula)
+
     def _not_a_formula(self, node: tree.Phrase) -> core.Formula:
         span = node.span
         advice = "compare it with something, or pass it to a predicate"
@@ -71,6 +82,8 @@ class FormulaChecker:
             advice = QUOTE_THE_NAME.format(hyphenated[0])
         elif isinstance(node, tree.Unary):
             advice = "negation is written `~`"
+        elif isinstance(node, tree.Binary) and node.operator == "//":
+            advice = "`//` divides, and a comment starts with `#`"
         elif isinstance(node, tree.Numeral):
             advice = "the constant formulas are `true` and `false`"
         elif (
@@ -96,24 +109,29 @@ class FormulaChecker:
 
     def _quantifier(self, node: tree.Quantification) -> core.Formula:
         atoms = self.atoms
-        if atoms.in_guard:
-            advice = "move it into the body as a premise, or bind a relation that says the same"
-            self.report.error("a guard cannot hold a quantifier", node.span, advice)
-            return MISTAKE
-        aggregator = self._aggregator(node.aggregator) if node.aggregator else None
+        aggregator, is_crisp = self._aggregator(node), atoms.in_guard
+        if is_crisp and node.aggregator and node.aggregator.name not in COUNTS:
+            advice = "leave it out, or compare the truth with a number: `(exists[mean] y: ...) >= 0.5`"
+            self.report.error(
+                "a quantifier in a guard is crisp, and can only count", node.aggregator.span, advice
+            )
         opened = self.variables.open(node.binders)
         guard, outer = None, atoms.guaranteed
         if node.guard:
             atoms.in_guard = True
             guard = self.check(node.guard)
-            atoms.in_guard = False
+            atoms.in_guard = is_crisp
             atoms.guaranteed = outer.union(_conjuncts(guard))
         body = self.check(node.body)
         atoms.guaranteed = outer
         self.variables.close(opened)
         return core.Quantifier(node.kind, opened.variables, guard, body, aggregator)
 
-    def _aggregator(self, node: tree.Setting) -> core.AggregatorSpec | None:
+    def _aggregator(self, quantifier: tree.Quantification) -> core.AggregatorSpec | None:
+        if (node := quantifier.aggregator) is None:
+            return None
+        if node.name in COUNTS:
+            return read_count(node, quantifier.kind, self.report)
         aggregator = read_aggregator(node, self.report)
         if aggregator and isinstance(name := node.parameter, tree.Name):
             if name.text in self.variables.frame.bindings:
@@ -183,13 +201,18 @@ class FormulaChecker:
         operand = self.check(node.arguments[0])
         return operand if self.atoms.in_guard else core.Detach(operand)
 
-    def _count(self, node: tree.Call) -> core.Formula:
+    def _operands(self, arguments: Sequence[tree.Phrase]) -> tuple[list[core.Formula], bool]:
+        """Those to count, and whether some come from a set."""
         operands: list[core.Formula] = []
         has_set = False
-        for argument in node.arguments:
+        for argument in arguments:
             members = self._spread(argument)
             has_set |= members is not None
             operands += [self.check(argument)] if members is None else members
+        return operands, has_set
+
+    def _count(self, node: tree.Call) -> core.Formula:
+        operands, has_set = self._operands(node.arguments)
         # A rule over a set is right whatever its size, which may well come from data.
         if len(operands) < 2 and not has_set:
             warn_of_too_few(node, operands, self.namespace, self.report)

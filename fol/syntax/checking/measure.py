@@ -81,6 +81,8 @@ class Measurer:
             return self._apply(meaning, [], node.span) if meaning in self.expanding else LEAF
         if isinstance(node, tree.Numeral | tree.Boolean):
             return LEAF
+        if isinstance(node, tree.Call) and self.namespace.count_of(node) is not None:
+            return self._count(node, known)
         if isinstance(node, tree.Call) and node.name.text not in BUILT_IN:
             return self._apply(self._callee(node, known), self._inside(node.arguments, known), node.span)
         if isinstance(node, tree.Call) and node.name.text in COUNTING:
@@ -153,7 +155,7 @@ class Measurer:
                     extents[position] = extents[position]._replace(nodes=extents[position].nodes * spread)
             operands += spread
         whole = _above(extents)
-        if operands > MAX_PAIRED:
-            return whole._replace(nodes=whole.nodes * (1 + (node.name.text == "exactly_one")))
+        if operands > MAX_PAIRED or node.name.text not in COUNTING:
+            return whole._replace(nodes=whole.nodes * (1 + node.name.text.startswith("exactly")))
         copies = max(1, operands - (node.name.text == "at_most_one"))
         return whole._replace(nodes=whole.nodes * copies + operands * (operands - 1))

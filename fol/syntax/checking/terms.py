@@ -1,32 +1,37 @@
 """Checking terms."""
 
+from collections.abc import Callable
 from typing import Any, cast
 
 from fol.syntax import core, tree
 from fol.syntax.checking.variables import Variables
-from fol.syntax.knowledge import Symbol
-from fol.syntax.names import COUNTING
+from fol.syntax.knowledge import FUZZY, Symbol
+from fol.syntax.names import BUILT_IN, COUNTING
 
-ARITHMETIC = frozenset("+-*/%")
+ARITHMETIC = frozenset(["+", "-", "*", "/", "//", "%"])
 
 # Stands in for a term that has a mistake, so that checking can go on.
 _MISTAKE = core.Constant("")
 
 
 class TermChecker:
-    def __init__(self, variables: Variables) -> None:
+    def __init__(self, variables: Variables, degree: Callable[[tree.Phrase], core.Term]) -> None:
+        """`degree` checks a formula that stands for its truth."""
+        self._degree = degree
         self.variables = variables
         self.symbols = variables.symbols
         self.namespace = variables.namespace
         self.report = variables.report
 
     def check(self, node: tree.Phrase) -> core.Term:
+        if isinstance(node, tree.Name | tree.Call) and self._is_formula(node):
+            return self._degree(node)
         if isinstance(node, tree.Name):
             return self._name(node)
         match node:
             case tree.Numeral():
                 return core.Number(node.value)
-            case tree.Call() if node.name.text not in COUNTING:
+            case tree.Call():
                 return self._call(node)
             case tree.Attribute():
                 return core.Field(self._compound(node.record, "fields"), node.key)
@@ -41,9 +46,29 @@ class TermChecker:
                 return core.Arithmetic(
                     cast(Any, node.operator), self.check(node.left), self.check(node.right)
                 )
-        advice = "arguments and the sides of a comparison are terms; to equate two formulas use `<->`"
-        self.report.error("expected a term, found a formula", node.span, advice)
-        return _MISTAKE
+        return self._degree(node)
+
+    def count_of(self, node: tree.Call) -> int | None:
+        return None if node.name.text in self.variables.frame.bindings else self.namespace.count_of(node)
+
+    def _is_formula(self, node: tree.Name | tree.Call) -> bool:
+        """What is not declared is a function or a constant here, and a member's bare name is its label."""
+        namespace, is_call = self.namespace, isinstance(node, tree.Call)
+        written = node.name.text if isinstance(node, tree.Call) else node.text
+        if isinstance(node, tree.Call) and (written in COUNTING or self.count_of(node) is not None):
+            return True
+        binding = self.variables.frame.bindings.get(written)
+        name = written if binding is None else binding.meaning
+        if not isinstance(name, str):
+            return is_call and isinstance(name, core.Individual) and namespace.is_family(name.domain)
+        if name not in namespace.declared or (is_call and written in BUILT_IN):
+            return False
+        if name in namespace.members:
+            return is_call and namespace.is_family(namespace.members[name].domain)
+        if name in namespace.symbols:
+            symbol = namespace.symbols[name]
+            return symbol.role in (*FUZZY, "relation") and (is_call or not (symbol.signature or symbol.size))
+        return is_call or (name in namespace.definitions and not namespace.definitions[name].parameters)
 
     def meaning(self, name: tree.Name) -> core.Term | str:
         """The term that a name is bound to, or else the global name that it stands for."""
@@ -113,7 +138,7 @@ class TermChecker:
     def _compound(self, node: tree.Phrase, parts: str) -> core.Term:
         term = self.check(node)
         is_label = isinstance(term, core.Individual) and self.namespace.is_family(term.domain)
-        if is_label or isinstance(term, core.Number | core.Row):
+        if is_label or isinstance(term, core.Number | core.Row | core.Degree):
             self.report.error(f"{'a label' if is_label else 'a number'} has no {parts}", node.span)
         return term
 

@@ -209,7 +209,15 @@ class Variables:
             if name not in self._set_ranges:
                 self._set_ranges[name] = self._rows(namespace.sets[name], node)
             return self._set_ranges[name]
-        return self._rows(self.sets.evaluate(node) or (), node)
+        return self._rows(tuple(dict.fromkeys(map(self._meant, self.sets.evaluate(node) or ()))), node)
+
+    def _meant(self, element: Element) -> Element:
+        """What a name of a `for` stands for. A label or an individual of that name goes first."""
+        binding = self.frame.bindings.get(element) if isinstance(element, str) else None
+        if binding is None or not isinstance(binding.meaning, str) or element in self.namespace.members:
+            return element
+        binding.used = True
+        return binding.meaning
 
     def _rows(self, elements: tuple[Element, ...], node: tree.Phrase) -> tuple[str | None, Rows]:
         namespace = self.namespace

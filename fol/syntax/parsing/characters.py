@@ -40,7 +40,7 @@ _LOOK_ALIKES = {
     "false": "⊥",
 }
 _SPELLING_OF = {character: spelling for spelling, alike in _LOOK_ALIKES.items() for character in alike}
-_LONG_OPERATORS = ("<->", "<=>", "->", "=>", "~=", "!=", "<=", ">=", ":=")
+_LONG_OPERATORS = ("<->", "<=>", "->", "=>", "~<=", "~>=", "~=", "!=", "<=", ">=", ":=")
 
 
 def stray_character(source: Source, position: int) -> Diagnostic:

@@ -13,7 +13,6 @@ _ADVICE_ON_PAIR = {
     "&&": "write `&` or `and`",
     "||": "write `|` or `or`",
     "**": "there is no power operator: multiply, or bind a function",
-    "//": "a comment starts with `#`",
     "/*": "a comment starts with `#`",
     "<>": "write `!=`",
     "=<": "write `<=`",
@@ -247,7 +246,7 @@ class _Mistake:
                 return self.found(
                     "a formula goes in brackets here" if wrong.type == "NOT" else None, "a term"
                 )
-            comment = wrong.text in ("/", "%") and not self.before
+            comment = wrong.text in ("/", "//", "%") and not self.before
             return self.found("a comment starts with `#`" if comment else None, "a formula or a term")
         if "IMPLIES" in expected or (END in expected and not self.declares()):
             if wrong.type == "_COMMA":

@@ -109,8 +109,13 @@ class _Restorer:
                 return self._binary(node.operator, left, right)
             case core.Arithmetic() | core.Comparison():
                 return self._binary(node.operator, node.left, node.right)
-            case core.Similar(left, right):
-                return self._binary("~=", left, right)
+            case core.Similar(left, right, operator):
+                return self._binary(operator, left, right)
+            case core.Degree(formula):
+                return self.restore(formula)
+            case core.Count(kind, count, operands):
+                # It takes one operand at least, and `false` adds to no count.
+                return self._call(kind, core.Number(count), *(operands or [core.Truth(False)]))
             case core.Implies(premise, conclusion):
                 return self._binary("->", premise, conclusion)
             case core.Iff():

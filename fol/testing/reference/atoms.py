@@ -1,7 +1,7 @@
 """The values of terms and the truths of atoms, once every variable stands for one individual."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -21,6 +21,7 @@ _OPERATORS = {
     "-": operator.sub,
     "*": operator.mul,
     "/": operator.truediv,
+    "//": operator.floordiv,
     "%": operator.mod,
     "<": operator.lt,
     "<=": operator.le,
@@ -30,17 +31,18 @@ _OPERATORS = {
 
 
 def substitute(node: Node, assignment: Assignment) -> Node:
-    """A term or an atom with individuals in the place of its variables."""
+    """A term or an atom with individuals in the place of its free variables."""
     if isinstance(node, core.Variable):
-        return cast(Node, assignment[node.name])
+        return cast(Node, assignment.get(node.name, node))
     return core.map_children(node, lambda child: substitute(child, assignment))
 
 
 class AtomEvaluator:
     """Each grounding sees each tuple once, so a random one (dropout) gives one answer for it."""
 
-    def __init__(self, world: World, watch: Watch) -> None:
-        self._world, self._watch = world, watch
+    def __init__(self, world: World, watch: Watch, truth_of: Callable[[core.Formula], Tensor]) -> None:
+        """`truth_of` evaluates a closed formula."""
+        self._world, self._watch, self._truth_of = world, watch, truth_of
         self.value = cache(self._value)
         self.truth = cache(self._truth)
         self._output = cache(self._ground)
@@ -62,9 +64,13 @@ class AtomEvaluator:
             case core.Truth(value):
                 return crisp(value)
             case core.Comparison(sign, left, right):
+                if any(isinstance(part, core.Degree) for part in core.descendants(formula)):
+                    self._watch.jump(
+                        (_components(self.value(left)) - _components(self.value(right))).abs().min()
+                    )
                 return crisp(self._compare(sign, self.value(left), self.value(right)))
-            case core.Similar(left, right):
-                return self._similar(self.value(left), self.value(right))
+            case core.Similar(left, right, sign):
+                return self._similar(sign, self.value(left), self.value(right))
             case core.Atom(name, arguments) if self.is_crisp(formula):
                 return crisp(self._holds(name, arguments))
             case core.Atom(name):
@@ -97,6 +103,8 @@ class AtomEvaluator:
                 return pick(items, [self._index(position)], "a vector")
             case core.Arithmetic(sign, left, right):
                 return self._calculate(sign, self.value(left), self.value(right))
+            case core.Degree(formula):
+                return self._truth_of(formula)
             case core.DetachTerm(operand):
                 return map_leaves(lambda v: v.detach() if isinstance(v, Tensor) else v, self.value(operand))
         raise TypeError(f"not a closed term: {term}")
@@ -139,7 +147,7 @@ class AtomEvaluator:
 
     def _calculate(self, sign: str, left: Value, right: Value) -> Value:
         result = _OPERATORS[sign](left, right)
-        if sign == "%" and torch.as_tensor(result).is_floating_point():
+        if sign in ("%", "//") and torch.as_tensor(result).is_floating_point():
             quotient = _components(left / right)
             self._watch_equality(quotient, quotient.round())
         return result
@@ -156,10 +164,14 @@ class AtomEvaluator:
             if gap != 0:
                 self._watch.jump(gap)
 
-    def _similar(self, left: Value, right: Value) -> Tensor:
-        if (given := self._world.bindings.get("~=")) is not None:
+    def _similar(self, sign: str, left: Value, right: Value) -> Tensor:
+        if sign == "~=" and (given := self._world.bindings.get("~=")) is not None:
             return _checked("~=", _as_truths(given, call_on_one_row(unmarked(given), [left, right])))
         difference = _components(left) - _components(right)
+        if sign != "~=":
+            for gap in difference:
+                self._watch.kink(gap)
+            difference = (difference if sign == "~<=" else -difference).relu()
         if not difference.any():
             return ONE
         distance = difference.square().sum().sqrt()

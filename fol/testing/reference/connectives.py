@@ -1,15 +1,18 @@
 """The reference connectives, on float64 scalars."""
 
+import operator
 import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from fol.errors import OptionError
 from fol.testing.reference.watch import ONE, ZERO, Watch, at_most_one, crisp, is_sure
 
+COUNTS = {"at_least": operator.ge, "at_most": operator.le, "exactly": operator.eq}
 Binary = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -21,11 +24,38 @@ class Connectives:
     """The connectives of one logic. The same operands give the same object, which makes ties harmless."""
 
     def __init__(self, logic: Any, implies: Any, watch: Watch) -> None:
-        self._watch = watch
+        self._watch, self._name = watch, logic
         self.negate = cache(complement)
         conjoin, disjoin, implication = self._logic(logic)
         self.conjoin, self.disjoin = cache(conjoin), cache(disjoin)
         self.imply = cache(self._implication(implies or implication))
+
+    def count(self, kind: str, count: int, truths: list[Tensor]) -> Tensor:
+        if all(map(is_sure, truths)):
+            return crisp(COUNTS[kind](sum(truth is ONE for truth in truths), count))
+        if self._name == "product":
+            chances = [ONE]  # of each count so far
+            for truth in truths:
+                pairs = zip([ZERO, *chances], [*chances, ZERO], strict=True)
+                chances = [fewer * truth + as_many * (1 - truth) for fewer, as_many in pairs]
+            return at_most_one(
+                sum((each for at, each in enumerate(chances) if COUNTS[kind](at, count)), ZERO + 0)
+            )
+        least, more = self._at_least(count, truths), self._at_least(count + 1, truths)
+        if kind == "exactly":
+            return self.conjoin(least, self.negate(more)) if count else self.negate(more)
+        return least if kind == "at_least" else self.negate(more)
+
+    def _at_least(self, count: int, truths: list[Tensor]) -> Tensor:
+        if not 0 < count <= len(truths):
+            return crisp(count == 0)
+        if self._name == "lukasiewicz":
+            excess = torch.stack(truths).sum() - count + 1
+            self._watch.kink(excess)
+            return self._watch.capped(excess.relu())
+        ordered = sorted(truths, key=Tensor.item, reverse=True)
+        self._watch.least(ordered[:count])
+        return self._watch.greatest(ordered[count - 1 :])
 
     def _logic(self, logic: Any) -> tuple[Binary, Binary, Binary | None]:
         if not isinstance(logic, str):

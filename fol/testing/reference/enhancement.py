@@ -1,7 +1,8 @@
 """The reference for `fol.Enhancer`: every instance of every clause is written out and applied in turn."""
 
 from collections.abc import Iterable, Mapping
-from itertools import product
+from itertools import combinations, product
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
@@ -24,25 +25,38 @@ Clauses = list[list[Literal]]  # no clause is true, and an empty clause is false
 
 
 def enhance(
-    source: SourceLike, bindings: Mapping[str, Any], initial_weight: float = 0.5, *, sets: Sets | None = None
+    source: SourceLike,
+    bindings: Mapping[str, Any],
+    initial_weight: float = 0.5,
+    *,
+    sets: Sets | None = None,
+    moves: str = "sum",
 ) -> dict[str, Tensor]:
     """What a new `fol.Enhancer` must give for these tables of logits, in float64."""
     knowledge = read(source, sets)
-    world = World(knowledge.symbols, [axiom.formula for axiom in knowledge.axioms], bindings)
+    marked = {
+        name: SimpleNamespace(
+            grounding=unmarked(value), softmax=False
+        )  # a truth that is compared is a sigmoid
+        for name, value in bindings.items()
+        if knowledge.symbols[name].role in ("predicate", "family")
+    }
+    world = World(knowledge.symbols, [axiom.formula for axiom in knowledge.axioms], {**bindings, **marked})
     interpreter = Interpreter(world)
     inputs = {
         name: torch.as_tensor(unmarked(bindings[name]), dtype=torch.float64)
         for name, symbol in knowledge.symbols.items()
         if symbol.role in ("predicate", "family") and name in bindings
     }
-    outputs = {name: table.clone() for name, table in inputs.items()}
+    totals, counts = ({name: torch.zeros_like(table) for name, table in inputs.items()} for _ in range(2))
     for axiom in knowledge.axioms:
         weight = world.number(initial_weight if axiom.statement.weight is None else axiom.statement.weight)
         for clause in filter(None, _clauses(interpreter, axiom.formula, {}, True)):
             signed = [sign * pick(inputs[name], entry, f"`{name}`") for name, entry, sign in clause]
             for (name, entry, sign), share in zip(clause, torch.stack(signed).softmax(0), strict=True):
-                outputs[name][entry] += weight * sign * share
-    return outputs
+                totals[name][entry] += weight * sign * share
+                counts[name][entry] += moves == "mean"
+    return {name: table + totals[name] / counts[name].clamp(min=1) for name, table in inputs.items()}
 
 
 def _clauses(
@@ -68,7 +82,18 @@ def _clauses(
         case core.Iff(left, right):
             forward = _disjoin([part(left, False), part(right)])
             return forward + _disjoin([part(left, True), part(right, not positive)])
-        case core.Quantifier(kind, variables, guard, body) if (kind == "forall") == positive:
+        case core.Count("at_least", count, operands):
+            # One of every so many holds; or for the negation, fails.
+            size = max(len(operands) - count + 1, 0) if positive else count
+            return _conjoin(_disjoin(map(part, chosen)) for chosen in combinations(operands, size))
+        case core.Count(kind, count, operands):
+            no_more = core.Not(core.Count("at_least", count + 1, operands))
+            return part(
+                no_more if kind == "at_most" else core.And((core.Count("at_least", count, operands), no_more))
+            )
+        case core.Quantifier(kind, variables, guard, body) if (
+            kind == "forall"
+        ) == positive and not formula.counts:
             instances = interpreter.instances(variables, guard, assignment)
             return _conjoin(_clauses(interpreter, body, each, positive) for each in instances)
         case _ if interpreter.atoms.is_crisp(formula):

@@ -12,6 +12,7 @@ from torch import Tensor
 from fol.errors import LimitError
 from fol.syntax import Sets, SourceLike, core, read
 from fol.testing.reference.atoms import Assignment, substitute
+from fol.testing.reference.connectives import COUNTS
 from fol.testing.reference.interpreter import Interpreter
 from fol.testing.reference.watch import ONE
 from fol.testing.reference.world import World, pick, unmarked
@@ -37,16 +38,18 @@ class Enumeration:
         sets: Sets | None = None,
     ) -> None:
         knowledge = read(source, sets)
-        world = World(knowledge.symbols, [axiom.formula for axiom in knowledge.axioms], bindings)
+        unbound = {name: 1 for name, symbol in knowledge.symbols.items() if symbol.role == "weight"}
+        world = World(
+            knowledge.symbols, [axiom.formula for axiom in knowledge.axioms], {**unbound, **bindings}
+        )
         self._interpreter, self._read = Interpreter(world), dict[Variable, None]()
         fuzzy = [name for name in bindings if knowledge.symbols[name].role in ("predicate", "family")]
         self._softmax = {name for name in fuzzy if getattr(bindings[name], "softmax", None) is True}
         self._chances = {name: _chances(bindings[name]) for name in fuzzy}
         formulas = [
             axiom.formula
-            for axiom in knowledge.axioms
-            if axioms is None or axiom.name in axioms or axiom.statement.name in axioms
-            if (weight := axiom.statement.weight) != 0 and bindings.get(weight, 1) != 0  # type: ignore[arg-type]
+            for axiom, weight in zip(knowledge.axioms, world.weights(knowledge.axioms), strict=True)
+            if weight != 0 and (axioms is None or axiom.name in axioms or axiom.statement.name in axioms)
         ]
         self._rules, self._values = core.And((core.Truth(True), *formulas)), dict[Variable, Tensor]()
         self._obeyed({})  # notes which variables are read
@@ -124,7 +127,10 @@ class Enumeration:
                 return self._holds(left, assignment) == self._holds(right, assignment)
             case core.Quantifier(kind, variables, guard, body):
                 instances = self._interpreter.instances(variables, guard, assignment)
-                return _fold(kind == "forall", [self._holds(body, each) for each in instances])
+                parts = [self._holds(body, each) for each in instances]
+                return _count(*formula.counts, parts) if formula.counts else _fold(kind == "forall", parts)
+            case core.Count(_, _, operands):
+                return _count(*formula.counts, [self._holds(each, assignment) for each in operands])
             case _ if atoms.is_crisp(formula):
                 return torch.tensor(atoms.truth(substitute(formula, assignment)) is ONE)
             case core.Atom(name):
@@ -147,6 +153,10 @@ def _chances(binding: Any) -> Tensor:
 
 def _fold(conjunctive: bool, parts: list[Tensor]) -> Tensor:
     return reduce(torch.logical_and if conjunctive else torch.logical_or, parts, torch.tensor(conjunctive))
+
+
+def _count(kind: str, count: int, parts: list[Tensor]) -> Tensor:
+    return torch.as_tensor(COUNTS[kind](sum(part.long() for part in parts), count))
 
 
 def _log(chance: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from fol.syntax import Sets, SourceLike, core
 from fol.syntax.knowledge import Axiom
 from fol.testing.reference.aggregation import Aggregation, read_aggregator
 from fol.testing.reference.atoms import Assignment, AtomEvaluator, substitute
-from fol.testing.reference.connectives import Connectives
+from fol.testing.reference.connectives import COUNTS, Connectives
 from fol.testing.reference.watch import ONE, Watch, crisp, is_sure
 from fol.testing.reference.world import World
 
@@ -99,7 +99,7 @@ class Interpreter:
         margin: float = 1e-6,
     ) -> None:
         self.watch = Watch(margin)
-        self.atoms = AtomEvaluator(world, self.watch)
+        self.atoms = AtomEvaluator(world, self.watch, lambda formula: self.truth(formula, {}))
         self._world = world
         self._logic = Connectives(logic, implies, self.watch)
         self._aggregate = Aggregation(world, self.watch)
@@ -122,11 +122,15 @@ class Interpreter:
                 return logic.conjoin(logic.imply(a, b), logic.imply(b, a))
             case core.Exclusive():
                 return self.truth(formula.pairs(), assignment)
+            case core.Count(_, _, operands):
+                return logic.count(*formula.counts, [self.truth(operand, assignment) for operand in operands])
             case core.Detach(operand):
                 truth = self.truth(operand, assignment)
                 return truth if is_sure(truth) else truth.detach()
             case core.Quantifier(kind, variables, guard, body, aggregator):
                 truths = [self.truth(body, each) for each in self.instances(variables, guard, assignment)]
+                if formula.counts:
+                    return logic.count(*formula.counts, truths)
                 if not truths:
                     return crisp(kind == "forall")
                 return self._aggregate(aggregator or self._defaults[kind], truths)
@@ -147,6 +151,15 @@ class Interpreter:
                 return self.passes(left, assignment) == self.passes(right, assignment)
             case core.Exclusive():
                 return self.passes(guard.pairs(), assignment)
+            case core.Count(kind, count, operands):
+                return bool(
+                    COUNTS[kind](sum(self.passes(operand, assignment) for operand in operands), count)
+                )
+            case core.Quantifier(quantity, variables, condition, body):
+                found = [self.passes(body, each) for each in self.instances(variables, condition, assignment)]
+                if guard.counts:
+                    return bool(COUNTS[guard.counts[0]](sum(found), guard.counts[1]))
+                return all(found) if quantity == "forall" else any(found)
             case core.Detach(operand):
                 return self.passes(operand, assignment)
         return self.atoms.truth(substitute(guard, assignment)) is ONE
@@ -166,9 +179,8 @@ class Interpreter:
     def sat(self, axioms: Sequence[Axiom], truths: Sequence[Tensor]) -> Tensor:
         counts = Counter(axiom.statement for axiom in axioms)
         kept, weights = [], []
-        for axiom, truth in zip(axioms, truths, strict=True):
+        for axiom, truth, whole in zip(axioms, truths, self._world.weights(axioms), strict=True):
             statement = axiom.statement
-            whole = self._world.number(1 if statement.weight is None else statement.weight)
             self.watch.kink(whole)
             if whole > 0:
                 kept.append(truth)

@@ -1,5 +1,6 @@
 """What the bindings say about one individual or one tuple at a time."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from fol.errors import BindingError
 from fol.syntax.core import Formula
-from fol.syntax.knowledge import Symbol
+from fol.syntax.knowledge import Axiom, Statement, Symbol
 from fol.testing.reference.usage import signatures
 
 Value = Any  # a tensor, a Python number, or a tuple, list or dict of values
@@ -65,6 +66,15 @@ class World:
     def number(self, number: float | str) -> Tensor:
         """A weight or an exponent, written out or bound."""
         return torch.as_tensor(self[number] if isinstance(number, str) else number, dtype=torch.float64)
+
+    def weights(self, axioms: Sequence[Axiom]) -> list[Tensor]:
+        """Before a `for` shares them."""
+        found, earlier = [], Counter[Statement]()
+        for axiom in axioms:
+            weight = self.number(1 if axiom.statement.weight is None else axiom.statement.weight)
+            found.append(weight[earlier[axiom.statement]] if weight.numel() > 1 else weight)
+            earlier[axiom.statement] += 1
+        return found
 
     def size(self, domain: str) -> int:
         if (size := self.symbols[domain].size) is not None:

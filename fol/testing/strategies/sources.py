@@ -70,6 +70,7 @@ def knowledge_bases(draw: st.DrawFn, depth: int = 3, statements: int = 3) -> str
 def rule_bases(draw: st.DrawFn, statements: int = 3) -> str:
     """A source of clauses over tables, which `fol.Enhancer` takes. Most can be contracted or joined."""
     writer = _Writer(draw)
+    writer.has_degrees = False
     return _assemble(writer, statements, writer.rule, ["2", "0.5"])
 
 
@@ -103,6 +104,8 @@ def _rename(text: str, names: dict[str, str]) -> str:
 
 
 class _Writer(TermWriter):
+    has_degrees = True  # truths may stand as numbers
+
     def closed(self, pool: TermPool, depth: int) -> str:
         self.used.clear()
         return self.either(
@@ -131,6 +134,7 @@ class _Writer(TermWriter):
             lambda: f"{part()} {self.choose(['->', '->', '->', '<->', 'xor'])} {part()}",
             lambda: self.choose(["~{}"] * 3 + ["detach({})", "{} & true", "{} | false"]).format(part()),
             nested if has_room else None,
+            lambda: self._counted(pool, part),
             (lambda: f"{self._literal(pool)} {self.choose(['->', '&', '|'])} {nested()}")
             if has_room
             else None,
@@ -167,6 +171,16 @@ class _Writer(TermWriter):
             binders.append(f"{name} in {sort}")
         return ", ".join(binders), pool
 
+    def _counted(self, pool: TermPool, part: Callable[[], str]) -> str:
+        operands = [part() for _ in range(self.choose([2, 3, 1]))]
+        operands += [f"C({thing})" for thing in pool.of("A")[:1] if self._may_spread(thing)] * self.choose(
+            [0, 1, 7]
+        )
+        return f"{self.count()}, {', '.join(operands)})"
+
+    def _may_spread(self, _: str) -> bool:
+        return True
+
     def _chain(self, pool: TermPool) -> str:
         """A quantified conjunction within a rule, as in the composition of relations."""
         outer, pool = self.binders(pool, self.choose([1, 2]), ("A", "A", "B"))
@@ -193,7 +207,9 @@ class _Writer(TermWriter):
 
     def _quantified(self, pool: TermPool, depth: int) -> str:
         kind = self.choose(["forall", "exists"])
-        if self.one_in(4):
+        if kind == "exists" and self.one_in(4):
+            kind += f"[{self.count()})]"
+        elif self.one_in(4):
             kind += f"[{self.choose([*AGGREGATORS, 'pmean(p)', 'pmean_error(p)'])}]"
         binders, pool = self.binders(pool, self.choose([1, 1, 2, 2, 3]))
         guard, pool = self._guard(pool) if self.one_in(2) else ("", pool)
@@ -212,9 +228,22 @@ class _Writer(TermWriter):
                 sample = self.choose(samples)
                 parts.append(f"{sample}.pad >= 0")
                 pool = pool.add((f"{sample}.pad", "int"), (f"{sample}.raw", "_"))
+            elif pool.variables < _MOST_VARIABLES and self.one_in(5):
+                parts.append(self._quantified_condition(pool))
             else:
                 parts.append(self._condition(pool))
         return f" where {' & '.join(parts)}", pool
+
+    def _quantified_condition(self, pool: TermPool) -> str:
+        binders, inner = self.binders(pool, 1, ("A", "A", "B", "Step"))
+        head = self.choose(["exists", "forall", "~exists", f"exists[{self.count()})]"])
+        guard = f" where {self._condition(inner)}" if self.one_in(2) else ""
+        return self.either(
+            lambda: f"({head} {binders}{guard}: {self._condition(inner)})",
+            (lambda: f"(exists[mean] {binders}{guard}: {self._literal(inner)}) > 0.4")
+            if self.has_degrees
+            else None,
+        )
 
     def _condition(self, pool: TermPool) -> str:
         shape = self.choose(
@@ -228,6 +257,8 @@ class _Writer(TermWriter):
 
 
 class _TableWriter(_Writer):
+    has_degrees = False
+
     def __init__(self, draw: st.DrawFn, by_rows: bool) -> None:
         super().__init__(draw)
         self._by_rows = by_rows
@@ -237,6 +268,9 @@ class _TableWriter(_Writer):
             return super().closed(pool, depth)
         name, pool = replace(pool, symbols=()).bind("A")
         return f"forall {name} in A: ({self.formula(pool, depth)})"
+
+    def _may_spread(self, thing: str) -> bool:
+        return thing == "x" or not self._by_rows
 
     def fuzzy_atom(self, pool: TermPool, *, computed: bool = True) -> str:
         things = ["x"] if self._by_rows else pool.of("A")

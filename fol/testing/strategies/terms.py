@@ -60,13 +60,18 @@ class TermWriter:
         if computed and pool.terms and self.one_in(8):
             things = pool.of("A")
             return self.either(
-                lambda: f"{self.vector(pool)} ~= {self.vector(pool)}",
+                lambda: f"{self.vector(pool)} {self.choose(['~=', '~=', '~<=', '~>='])} {self.vector(pool)}",
+                lambda: f"{self.fuzzy_atom(pool, computed=False)} {self.choose(['>=', '~<='])} 0.4",
+                lambda: f"V({self.fuzzy_atom(pool, computed=False)} * {self.vector(pool)})",
                 lambda: self.crisp_atom(pool),
                 (lambda: f"{self.choose(['Some', 'Linked'])}({self.choose(things)})") if things else None,
                 (lambda: f"exactly_one(C({self.choose(things)}))") if things else None,
             )
         symbols = {name: sorts for name, sorts in FUZZY.items() if computed or "_" not in sorts}
         return self._atom(symbols, pool) or "Rain"
+
+    def count(self) -> str:
+        return f"{self.choose(['at_least', 'at_most', 'exactly'])}({self.choose([2, 1, 2, 0, 3])}"
 
     def crisp_atom(self, pool: TermPool) -> str:
         atom = None if self.one_in(3) else self._atom(RELATIONS, pool)
@@ -143,4 +148,4 @@ class TermWriter:
         options += [f"grade({thing})" for thing in pool.of("A")]
         options += [f"row({each})" for each in pool.of("A", "B", "Sample", "Person")]
         term = self.choose([*options * 2, "1", "2"])
-        return f"({term} % 2)" if self.one_in(6) else term
+        return f"({term} {self.choose(['%', '//'])} 2)" if self.one_in(6) else term
