@@ -34,7 +34,7 @@ lint: $(READY) types
 # mypy cannot follow package_dir, so it reads the installed layout, made of links.
 types: $(READY)
 	rm -rf build/typed && mkdir -p build/typed/fol
-	ln -s $(abspath $(wildcard fol/*.py) fol/syntax fol/testing fol/training grammar compiler runtime examples) build/typed/fol/
+	ln -s $(abspath $(wildcard fol/*.py) fol/syntax fol/rule_files fol/testing fol/training grammar compiler runtime examples) build/typed/fol/
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p fol
 
 bench: $(READY)

@@ -15,6 +15,7 @@ if (_root / "setup.cfg").is_file() and (_root / "grammar").is_dir():
 _HOMES = {
     "fol.errors": ["BindingError", "ConflictError", "Error", "LimitError", "SourceError", "SourceWarning"],
     "fol.syntax": ["KnowledgeBase", "load", "parse", "parse_formula"],
+    "fol.rule_files": ["convert"],
     "fol.runtime.truth.aggregators": ["Aggregator"],
     "fol.runtime.truth.logics": ["Logic"],
     "fol.runtime.data.markers": ["logits", "tuples"],
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from fol.errors import LimitError as LimitError
     from fol.errors import SourceError as SourceError
     from fol.errors import SourceWarning as SourceWarning
+    from fol.rule_files import convert as convert
     from fol.runtime.data.markers import logits as logits
     from fol.runtime.data.markers import tuples as tuples
     from fol.runtime.truth.aggregators import Aggregator as Aggregator

@@ -11,6 +11,7 @@ from typing import Any
 
 from fol.errors import Error, LimitError, OptionError, SourceError, did_you_mean, printable
 from fol.files import atomic_write
+from fol.rule_files import FORMATS, convert
 from fol.syntax import KnowledgeBase, load
 from fol.syntax.parsing.sources import Reader
 from fol.syntax.printing.formatter import format_source
@@ -27,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> ArgumentParser:
-    parser = ArgumentParser(prog="fol", description="Check, format and explain .fol files.")
+    parser = ArgumentParser(prog="fol", description="Check, format, explain and convert rules.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     check = commands.add_parser("check", help="report every mistake in the files")
@@ -53,6 +54,15 @@ def _parser() -> ArgumentParser:
     explain.add_argument("--forall", metavar="AGGREGATOR", help="such as 'pmean_error(2)'")
     explain.add_argument("--exists", metavar="AGGREGATOR", help="such as max")
     explain.set_defaults(command=_explain)
+
+    converter = commands.add_parser("convert", help="print another system's rules as .fol")
+    converter.add_argument("files", metavar="FILE", nargs=1, type=Path)
+    converter.add_argument("--from", dest="format", choices=FORMATS, help="if the content does not tell")
+    converter.add_argument(
+        "--names", metavar="FILE", type=Path, help="of numbered variables, one on each line"
+    )
+    converter.add_argument("--out", metavar="FILE", type=Path, help="write there instead")
+    converter.set_defaults(command=_convert)
 
     for command in (check, explain):
         command.add_argument(
@@ -97,7 +107,8 @@ def _run(arguments: Namespace, path: Path) -> int:
         _complain(f"error: {error}")
         return FINDINGS if isinstance(error, LimitError) else WRONG_USE
     except OSError as error:
-        _complain(f"error: {printable(str(path))}: {error.strerror}")
+        named = error.filename if arguments.command is _convert and error.filename else path
+        _complain(f"error: {printable(str(named))}: {error.strerror}")
         return WRONG_USE
     return status
 
@@ -132,6 +143,22 @@ def _format(arguments: Namespace, path: Path) -> int:
     with atomic_write(path) as file:
         file.write(formatted)
     print(f"formatted {printable(str(path))}")
+    return SUCCESS
+
+
+def _convert(arguments: Namespace, path: Path) -> int:
+    text, out = convert(path, arguments.format, arguments.names), arguments.out
+    if out is None:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text.encode())  # a source is UTF-8, whatever the terminal's encoding
+        return SUCCESS
+    if out.exists() and any(out.samefile(each) for each in (path, arguments.names) if each):
+        raise OptionError(f"--out would overwrite {printable(str(out))}, which is being read")
+    try:
+        with atomic_write(out) as file:
+            file.write(text.encode())
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, out) from None
     return SUCCESS
 
 

@@ -20,7 +20,7 @@ PACKAGES = ["fol", "grammar", "compiler", "runtime", "examples"]
 
 # For each folder its parts in order. A part may import those before it, and none in its own group.
 LAYERS = {
-    "": "errors grammar, files, syntax, highlight, runtime, nn, compiler, cli testing training, "
+    "": "errors grammar, files, syntax, highlight rule_files, runtime, nn, compiler, cli testing training, "
     "examples __main__",
     "syntax": "names limits core, tree report, knowledge, parsing checking, printing, reading",
     "runtime": "thresholds networks, limits, tensors, truth, data, joins, kernels loops, circuits execute",
