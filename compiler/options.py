@@ -72,6 +72,11 @@ class Semantics:
     def linear(self) -> "Semantics":
         return Semantics(replace(self._options, space="linear"))
 
+    def without_tiles(self) -> "Semantics":
+        semantics = copy(self)
+        semantics.passes = self.passes - {"tile"}
+        return semantics
+
     def of_a_piece(self, may_fuse: bool) -> "Semantics":
         semantics = copy(self)
         semantics.limits = replace(self.limits, memory_budget=max(self.limits.memory_budget // SHARE, 1))

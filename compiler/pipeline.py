@@ -72,7 +72,8 @@ def simplify(formula: Formula, symbols: Mapping[str, Symbol], semantics: Semanti
 
 
 def stages(task: Task, inputs: Inputs) -> Iterator[Snapshot]:
-    semantics, passes, batches = task.semantics, task.semantics.passes, task.batches
+    semantics = task.semantics.without_tiles() if inputs.mode.whole else task.semantics
+    passes, batches = semantics.passes, task.batches
     yield Snapshot("source", batches)
     if "join" in passes:
         spared = partial(is_spared, semantics.sharded, inputs.mode, task.lists_instances)
@@ -82,7 +83,7 @@ def stages(task: Task, inputs: Inputs) -> Iterator[Snapshot]:
     yield Snapshot("lower", roots := task.lower(batches, inputs, semantics), (nodes.Pending,))
     # Each result of this graph is computed before the next, so the checks go first.
     roots = [pack(dict.fromkeys(inputs.first) if task.is_bounded else ()), *roots]
-    roots = share_calls(roots, semantics.limits, "share" in passes, inputs.mode.in_pieces)
+    roots = share_calls(roots, semantics.limits, "share" in passes, inputs.mode)
     yield Snapshot("share", roots[1:], (nodes.Site, nodes.Output))
     if "share" in passes:
         yield Snapshot("merge", (roots := merge_calls(roots))[1:])
@@ -98,7 +99,9 @@ def _backend(
     roots: Sequence[Node], first: Node, semantics: Semantics, inputs: Inputs, truths: Collection[Node] = ()
 ) -> Iterator[Snapshot]:
     check, reductions, on_demand = list_work(roots, semantics, inputs.device)
-    if first.inputs:
+    if inputs.mode.whole:  # a check on the sizes would tie the graph to them
+        check = op(ops.CHECK_WORK, semantics.limits, pack(()))
+    elif first.inputs:
         limits, work = cast(Op, check).operands
         check = op(ops.CHECK_WORK, op(ops.THEN, *in_torch([first], semantics, inputs.device), limits), work)
     may_fuse = "fuse" in semantics.passes and inputs.device == CPU and not inputs.mode.traced

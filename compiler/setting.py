@@ -32,7 +32,8 @@ class Mode(NamedTuple):
     validate: bool
     sampling: bool = False
     distributed: bool = False
-    traced: bool = False  # by torch.compile, which must see torch operations
+    traced: bool = False  # so it is made of torch operations, and no size depends on a value
+    whole: bool = False  # and nothing runs outside the graph, however large
     # A call starts without these two, and takes them up when its data asks for them.
     findings: frozenset[Hashable] = frozenset()  # of probes, about which guards to join and in which order
     in_pieces: bool = False  # something does not fit the memory budget

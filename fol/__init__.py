@@ -13,7 +13,15 @@ if (_root / "setup.cfg").is_file() and (_root / "grammar").is_dir():
     __path__.append(str(_root))
 
 _HOMES = {
-    "fol.errors": ["BindingError", "ConflictError", "Error", "LimitError", "SourceError", "SourceWarning"],
+    "fol.errors": [
+        "BindingError",
+        "ConflictError",
+        "Error",
+        "LimitError",
+        "SourceError",
+        "SourceWarning",
+        "TracingError",
+    ],
     "fol.syntax": ["KnowledgeBase", "load", "parse", "parse_formula"],
     "fol.rule_files": ["convert"],
     "fol.runtime.truth.aggregators": ["Aggregator"],
@@ -41,6 +49,7 @@ if TYPE_CHECKING:
     from fol.errors import LimitError as LimitError
     from fol.errors import SourceError as SourceError
     from fol.errors import SourceWarning as SourceWarning
+    from fol.errors import TracingError as TracingError
     from fol.rule_files import convert as convert
     from fol.runtime.data.markers import logits as logits
     from fol.runtime.data.markers import tuples as tuples

@@ -113,6 +113,13 @@ class LimitError(BindingError):
     """The bindings make a job larger than `max_instances` or `max_size` allows."""
 
 
+class TracingError(BindingError):
+    """Something that has no form as one graph."""
+
+    def __init__(self, what: str, span: Span | None = None, help: str | None = None) -> None:
+        super().__init__(f"{what} cannot be exported or traced as one graph", span, help)
+
+
 class ConflictError(BindingError):
     """No assignment obeys a Constraint's rules."""
 

@@ -10,6 +10,8 @@ from torch.nn import functional
 
 from fol.errors import BindingError, OptionError
 
+from .tensors.reading import is_traced
+
 
 def _require_positive(owner: str, **sizes: int | Sequence[int] | None) -> None:
     for name, size in sizes.items():
@@ -19,8 +21,8 @@ def _require_positive(owner: str, **sizes: int | Sequence[int] | None) -> None:
 
 def _side_by_side(owner: str, arguments: Sequence[Tensor], rows: int, width: int, like: Tensor) -> Tensor:
     """Each row's numbers from all the arguments, as `[rows, width]` in the dtype of `like`."""
-    columns = [a.reshape(len(a), prod(a.shape[1:])).to(like.dtype) for a in arguments]
-    if sum(c.shape[1] for c in columns) != width or any(len(c) != rows for c in columns):
+    columns = [a.reshape(a.shape[0], prod(a.shape[1:])).to(like.dtype) for a in arguments]
+    if sum(c.shape[1] for c in columns) != width or any(c.shape[0] != rows for c in columns):
         shapes = ", ".join(str(list(a.shape)) for a in arguments) or "none"
         raise BindingError(f"{owner} takes {rows} rows of {width} numbers in all, but got shapes {shapes}")
     return torch.cat(columns, dim=1) if columns else like.new_zeros(rows, 0)
@@ -29,7 +31,7 @@ def _side_by_side(owner: str, arguments: Sequence[Tensor], rows: int, width: int
 def _require_indices(owner: str, index: Tensor, count: int) -> None:
     if index.is_floating_point() or index.dtype == torch.bool:
         raise BindingError(f"{owner} takes integer indices, but got {index.dtype}")
-    if not torch.compiler.is_compiling() and bool(((index < 0) | (index >= count)).any()):
+    if not is_traced() and bool(((index < 0) | (index >= count)).any()):
         low, high = int(index.min()), int(index.max())
         raise BindingError(f"{owner} takes indices from 0 to {count - 1}, but got {low} to {high}")
 
@@ -83,7 +85,7 @@ class TensorNetwork(nn.Module):
     def forward(self, *arguments: Tensor, scale: Tensor | None = None) -> Tensor:
         indices = [a for a in arguments if self.categories and not a.is_floating_point()]
         numbers = [a for a in arguments if not self.categories or a.is_floating_point()]
-        rows = len(arguments[0])
+        rows = arguments[0].shape[0]
         x = _side_by_side("TensorNetwork", numbers, rows, self.features, self.bias)
         first, second = self.upper
         products = x[:, first] * x[:, second] * (2 - (first == second).to(x.dtype))
@@ -105,7 +107,7 @@ class TensorNetwork(nn.Module):
 
     def _categorical_terms(self, indices: list[Tensor], scale: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """The rows of `categorical` that each input touches, and the factor of each."""
-        if [i.shape for i in indices] != [(len(x),)] * len(self.categories):
+        if [i.shape for i in indices] != [(x.shape[0],)] * len(self.categories):
             raise BindingError(
                 f"TensorNetwork takes {len(self.categories)} integer arguments of shape [{len(x)}], one per "
                 f"category, but got shapes {[list(i.shape) for i in indices]}"
@@ -173,7 +175,7 @@ class MLP(nn.Module):
         self.output = nn.Linear(widths[-1], members or 1)
 
     def forward(self, *arguments: Tensor) -> Tensor:
-        x = _side_by_side("MLP", arguments, len(arguments[0]), self.features, self.output.weight)
+        x = _side_by_side("MLP", arguments, arguments[0].shape[0], self.features, self.output.weight)
         output: Tensor = self.output(self.hidden(x))
         output = output if self.members else output[:, 0]
         return output if self.logits else output.sigmoid()

@@ -23,7 +23,7 @@ LAYERS = {
     "": "errors grammar, files, syntax, highlight rule_files, runtime, nn, compiler, cli testing training, "
     "examples __main__",
     "syntax": "names limits core, tree report, knowledge, parsing checking, printing, reading",
-    "runtime": "thresholds networks, limits, tensors, truth, data, joins, kernels loops, circuits execute",
+    "runtime": "thresholds, limits, tensors, networks truth, data, joins, kernels loops, circuits execute",
     "compiler": "setting options circuits, ir rewrite, lower passes, backend, pipeline, driver, api",
     "testing": "reference, strategies, agreement equivalence laws",
 }

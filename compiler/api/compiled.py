@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
+from uuid import uuid4
 
 import numpy
 import torch
@@ -14,8 +15,9 @@ from fol.syntax import parse_query
 from fol.syntax.knowledge import KnowledgeBase, Statement, Symbol
 from fol.syntax.limits import retry_if_deep
 
-from ...runtime.tensors.reading import readable
+from ...runtime.tensors.reading import is_traced, readable
 from ..driver.driver import Driver
+from ..driver.registry import DRIVERS
 from ..lower.queries import lower_queries
 from ..lower.satisfaction import lower_theory
 from ..options import Options, Semantics
@@ -47,11 +49,21 @@ class Compiled:
         self._without = lru_cache(16)(self._driver)
         self.directory = Directory(knowledge.axioms, semantics)
         self.queries = lru_cache(256)(partial(_query_driver, knowledge, symbols, semantics))
+        self.key, self.traced = uuid4().hex, list[Driver]()
+        DRIVERS[self.key] = self
         self.finder = lru_cache(4)(partial(ViolationFinder, knowledge, symbols, semantics))
+
+    def query_driver(self, texts: tuple[str, ...]) -> Driver:
+        if not torch.compiler.is_dynamo_compiling():
+            return self.queries(texts)
+        from ..driver.traced import place_of_query
+
+        place: int = place_of_query(self.key, texts)
+        return self.traced[place]
 
     def driver_for(self, bindings: Mapping[str, Any], validate: bool) -> Driver:
         """Axioms whose named weight is 0 are compiled apart. A learned weight stays, unless NaN may come."""
-        if not self._weights or torch.compiler.is_compiling():
+        if not self._weights or is_traced():
             return self.driver
         zero = tuple(name for name in self._weights if is_zero(bindings.get(name), learned_too=not validate))
         return self._without(zero) if zero else self.driver

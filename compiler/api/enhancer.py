@@ -20,6 +20,7 @@ from fol.syntax.limits import retry_if_deep
 from ...runtime.data.markers import Logits
 from ...runtime.data.subjects import describe
 from ...runtime.loops.routines import is_watched
+from ...runtime.tensors.reading import is_traced
 from ...runtime.truth.moves import Revivable, is_moderate
 from ..driver.bindings import as_tensors, gather_bindings
 from ..driver.driver import Driver
@@ -153,7 +154,8 @@ class Enhancer(nn.Module):
         return tables, {**given, **{name: Logits(table, False) for name, table in tables.items()}}
 
     def _weights(self) -> Tensor:
-        learned: Tensor = Revivable.apply(self.learned)
+        # TorchScript cannot save a function with a backward pass of its own.
+        learned = self.learned.clamp(min=0) if torch.jit.is_tracing() else Revivable.apply(self.learned)
         return torch.cat([learned, self.fixed]) if len(self.fixed) else learned
 
     def _table(self, name: str, value: Any) -> Tensor:
@@ -192,7 +194,7 @@ class _Clauses:
         ]
 
     def driver_for(self, tables: Mapping[str, Tensor]) -> Driver:
-        may_read = not (torch.compiler.is_compiling() or is_watched() or torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+        may_read = not (is_traced() or is_watched())
         return self._drivers[may_read and all(map(is_moderate, tables.values()))]
 
     @cached_property

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ...runtime.data.markers import Logits, Tuples
 from ...runtime.tensors.indexing import items, rebuild
+from ...runtime.tensors.reading import is_traced
 from ..driver.bindings import as_tensors
 
 
@@ -85,7 +86,7 @@ class Groundings(nn.Module):
         if isinstance(held, _Held):
             array, buffer = self._arrays.get(held.key, (None, None))
             value = getattr(self, held.key)
-            is_stale = not torch.compiler.is_compiling() or held.key in self._copied
+            is_stale = not is_traced() or held.key in self._copied
             return array if value is buffer and is_stale else value
         if isinstance(held, Logits):
             return Logits(self._fetch(held.grounding), held.softmax)

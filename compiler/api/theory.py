@@ -69,7 +69,7 @@ class Theory(nn.Module):
         texts = tuple(text) if isinstance(text, list | tuple) else (text,)
         if not all(isinstance(each, str) for each in texts):
             raise OptionError(f"a query is a string, and several are a list of strings; got {text!r}")
-        driver = self._compiled.queries(texts)
+        driver = self._compiled.query_driver(texts)
         answers = driver.run(self._bind(bindings, more, driver.task.usage.symbols), Mode(self.validate))
         return answers[0] if isinstance(text, str) else list(answers)
 

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from math import inf, prod
-from typing import Any, NamedTuple, NoReturn, ParamSpec, TypeVar
+from typing import Any, NamedTuple, NoReturn, ParamSpec, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from ...runtime.circuits.circuit import UNKNOWN, Form, Segment
 from ...runtime.circuits.evaluation import Evaluator
 from ...runtime.circuits.rows import by_variable, finite_scores, values_of
 from ...runtime.tensors.devices import moved
+from ...runtime.tensors.reading import is_traced
 from ..circuits.effort import TooHard
 from ..circuits.library import Library, Question
 from ..circuits.solver import Solution
@@ -47,8 +48,13 @@ def outside_graphs(method: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(method)
     def run(*arguments: P.args, **more: P.kwargs) -> T:
+        if not is_traced():
+            return eager(*arguments, **more)
+        from ..driver.traced import refuse_in_one_graph
+
+        refuse_in_one_graph("a Constraint")
         # As a decorator, `disable` would import all of torch.compile.
-        return (torch.compiler.disable(eager) if torch.compiler.is_compiling() else eager)(*arguments, **more)
+        return cast(T, torch.compiler.disable(eager)(*arguments, **more))
 
     return run
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy
 import torch
 from torch import Tensor
+from torch.jit import is_tracing
 
 from fol.errors import BindingError, did_you_mean
 from fol.syntax.knowledge import FUZZY, Symbol
@@ -73,6 +74,11 @@ class BindingReader:
 def classify(value: Any, symbol: Symbol, device: torch.device = CPU) -> tuple[Kind, Any]:
     """The kind, and the value as a program takes it. NumPy arrays go to the device."""
     role = symbol.role
+    # A size, as a tracer gives it.
+    if isinstance(value, torch.SymInt) or (
+        role == "domain" and is_tracing() and getattr(value, "ndim", 1) == 0
+    ):
+        return _NUMBER, value
     if isinstance(value, Tensor):
         if value.layout != torch.strided:
             advice = "bind `.to_dense()`, or for a relation `.to_sparse_coo().coalesce().indices()`"
@@ -161,7 +167,7 @@ def _check_names(names: Iterable[str], symbols: Mapping[str, Symbol]) -> None:
 def _is_dense(relation: Any) -> bool:
     """Whether so many tuples hold that masks, which can be tiled, cost less than the list of a join."""
     tensor = relation.index if isinstance(relation, Tuples) else relation
-    if not isinstance(tensor, Tensor) or tensor.numel() <= thresholds.DENSE_ENTRIES or not readable(tensor):
+    if not isinstance(tensor, Tensor) or not readable(tensor) or tensor.numel() <= thresholds.DENSE_ENTRIES:
         return False
     if tensor.dtype == torch.bool:
         return int(tensor.count_nonzero()) > thresholds.DENSE_SHARE * tensor.numel()

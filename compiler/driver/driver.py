@@ -7,11 +7,11 @@ from uuid import uuid4
 import torch
 from torch import Tensor
 
-from fol.errors import Error
 from fol.syntax.limits import retry_if_deep
 
 from ...runtime.execute.ranks import in_step
 from ...runtime.tensors.devices import moved, workplace
+from ...runtime.tensors.reading import is_traced
 from ...runtime.tensors.room import Found, Overflow, Room
 from ..lower.inputs import Inputs
 from ..pipeline import Program, Task, compile_task
@@ -52,13 +52,8 @@ class Driver:
         self, bindings: Mapping[str, Any], mode: Mode, *parameters: Any
     ) -> tuple[tuple[Any, ...], torch.device]:
         """The results where the logic runs, and the device of the bindings."""
-        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
-            raise Error(
-                "torch.jit.trace cannot record rules: it would keep this call's sizes, relations and plan, "
-                "and give wrong numbers for other inputs; use torch.compile"
-            )
         kinds, values, device = self._reader.read(bindings)
-        if not torch.compiler.is_compiling():
+        if not is_traced():
             return self._run(Setting(kinds, device, mode), *values, *parameters), device
         from .traced import traced_graph
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...runtime.data import batches, calls, checks, demands, values
 from ...runtime.execute import pieces, ranks, reductions
-from ...runtime.joins import equations, lists, ranges, relations, sampling
+from ...runtime.joins import equations, lists, ranges, relations, sampling, traced
 from ...runtime.tensors import indexing, keys
 from ...runtime.tensors.memo import Memo, Unchanged
 from ...runtime.truth import edges, moves
@@ -91,6 +91,13 @@ EXTEND = _of(calls.extend)
 ROW_COUNT = _of(calls.length)
 LENGTH = Primitive("length", len)
 LAST_SIZE = Primitive("last_size", lambda tensor: tensor.shape[-1])
+
+# The same in a traced graph
+TUPLES_OF = _of(traced.tuples_of)
+FIRST_OCCURRENCES = _of(traced.first_occurrences)
+LENGTH_WITHOUT_REPEATS = _of(traced.length_without_repeats)
+BROADCAST_SIZES = Primitive("broadcast_sizes", lambda *indexes: indexing.common_shape(indexes))
+MEMBERS = _of(traced.members)
 
 # Axes
 MERGE_AXES = _of(indexing.merge_axes)

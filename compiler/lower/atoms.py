@@ -136,7 +136,7 @@ class Atoms:
         axes = build.axes_of(scope.indexes[each.name] for each in variables if each.name in scope.indexes)
         lists = [axis for axis in axes if axis.listed]
         has_runs = any(isinstance(mask.formula, InRun) for mask in scope.masks)
-        if len(lists) != 1 or len(axes) < 2 or has_runs or present is not NOTHING:
+        if self.inputs.mode.traced or len(lists) != 1 or len(axes) < 2 or has_runs or present is not NOTHING:
             return self.terms.call_symbol(name, arguments, scope, present)
         variables += [
             part for mask in scope.masks for part in descendants(mask.formula) if isinstance(part, Variable)

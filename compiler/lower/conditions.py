@@ -2,6 +2,7 @@
 
 import torch
 
+from fol.errors import TracingError
 from fol.syntax import core
 from fol.syntax.core import Formula
 
@@ -10,7 +11,7 @@ from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import const, op, pointwise, take
 from ..ir.nodes import Iota, Node
-from .scope import InRun, Scope, conjunction
+from .scope import InRun, Marked, Scope, conjunction
 from .terms import Terms
 
 COUNTS = {"at_least": prims.NOT_BELOW, "at_most": prims.NOT_ABOVE, "exactly": prims.EQUAL}
@@ -30,6 +31,9 @@ class Conditions:
     def place(self, atom: core.Atom, scope: Scope) -> Node:
         """Where the atom's tuple is in its relation, or -1."""
         known = scope.indexes.get(atom)
+        if known is None and self._inputs.mode.traced:
+            what = f"a look-up in `{atom.symbol}` beside the one relation that is joined"
+            raise TracingError(what, scope.span, f"bind `{atom.symbol}` to a bool table")
         return known or pointwise(
             ops.FIND, self._inputs.relation(atom.symbol), *self.relation_keys(atom, scope)
         )
@@ -39,6 +43,8 @@ class Conditions:
 
     def _lower(self, formula: Formula, scope: Scope) -> Node:
         match formula:
+            case Marked():
+                return scope.indexes[formula]
             case InRun():
                 return pointwise(
                     prims.NOT_ABOVE, scope.indexes[formula, "place"], scope.indexes[formula, "last"]
@@ -59,6 +65,14 @@ class Conditions:
                 return take(
                     table, {axis: index for axis, (index, _) in zip(table.axes, columns, strict=True)}
                 )
+            case core.Atom(name, arguments) if self._inputs.mode.traced:
+                domain = getattr(arguments[0], "domain", None)
+                if len(arguments) > 1 or domain is None:
+                    return pointwise(prims.NOT_BELOW, self.place(formula, scope), 0)
+                table = op(
+                    ops.MEMBERS, self._inputs.relation(name), self._inputs.size(domain), axes=(build.ROWS,)
+                )
+                return build.rows_of(table, build.node_of(self._terms.rows(arguments[0], scope)))
             case core.Atom(name):
                 keys = self.relation_keys(formula, scope)
                 are_runs = all(isinstance(key, Iota) or build.window_of(key) for key in keys)

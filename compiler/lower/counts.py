@@ -51,7 +51,7 @@ def count_instances(
     conditions: Sequence[Formula],
     negations: int = MOST_NEGATIONS,
 ) -> Node:
-    for at in reversed(range(len(conditions) if negations else 0)):
+    for at in reversed(range(len(conditions) if negations and not guards.inputs.mode.traced else 0)):
         before, after = conditions[:at], conditions[at + 1 :]
         if positive := _joined_opposite(conditions[at], guards):
             counts = [

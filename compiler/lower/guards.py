@@ -25,7 +25,7 @@ from ..rewrite.flatten_connectives import conjuncts
 from ..rewrite.templates import Slot
 from .links import Link, cannot_fail, find_link, join
 from .lists import Lists
-from .scope import Scope, conjunction
+from .scope import Marked, Scope, conjunction
 
 
 class Guards(Lists):
@@ -44,7 +44,9 @@ class Guards(Lists):
 
     def guard(self, scope: Scope, guard: Formula, has_light_body: bool = False) -> Scope:
         conditions = list(conjuncts(guard))
-        if not self.enabled:
+        if self.inputs.mode.traced:
+            scope, conditions = self._join_one(scope, conditions)
+        if not self.enabled or self.inputs.mode.traced:
             for condition in conditions:
                 scope = scope.masked(condition, self.conditions.lower(condition, scope))
             return scope
@@ -59,6 +61,40 @@ class Guards(Lists):
         scope = self._in_order(scope, rest, has_light_body)
         self._probe(scope)
         return self.merge(scope, build.axes_of(scope.parents.values()))
+
+    def _join_one(self, scope: Scope, conditions: list[Formula]) -> tuple[Scope, list[Formula]]:
+        """In a traced graph, one relation gives its variables their rows. The other conditions are left."""
+
+        def new_axes(atom: Atom) -> Axes:
+            rows = [self.terms.rows(each, scope) for each in atom.arguments]
+            return build.axes_of(each for each in rows if isinstance(each, Iota) and not each.axes[0].listed)
+
+        atoms = [each for each in conditions if isinstance(each, Atom) and self._is_safe_join(each)]
+        atom = max(atoms, key=lambda each: len(each.arguments), default=None)
+        if (
+            atom is None
+            or atom in scope.indexes
+            or any(axis.listed for axis in scope.axes)
+            or not new_axes(atom)
+        ):
+            return scope, conditions
+        index = self.inputs.relation(atom.symbol)
+        scope, tuples = scope.with_axis(op(ops.LAST_SIZE, index), listed=True)
+        scope = scope.with_indexes({atom: build.iota(tuples)})
+        marks = [op(ops.FIRST_OCCURRENCES, index, axes=(tuples,))]
+        for at, argument in enumerate(atom.arguments):
+            key, column = (
+                build.node_of(self.terms.rows(argument, scope)),
+                op(ops.SELECT, index, 0, at, axes=(tuples,)),
+            )
+            if isinstance(key, Iota) and isinstance(argument, Variable):
+                scope = self.follow(scope, {key.axes[0]: column})
+            else:
+                marks.append(pointwise(prims.EQUAL, key, column))
+        scope = scope.with_indexes({Marked(atom): conjunction(marks)}).masked(
+            Marked(atom), conjunction(marks)
+        )
+        return scope, [each for each in conditions if each != atom]
 
     def is_harmless(self, condition: Formula) -> bool:
         """Whether it may be tried on any combination: it neither fails nor calls anything."""

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from fol.errors import BindingError
+from fol.errors import BindingError, TracingError
 from fol.syntax.knowledge import Symbol
 
 from ...runtime.data.subjects import Subject
@@ -32,7 +32,8 @@ class Inputs:
 
     def is_listed(self, name: str) -> bool:
         """Whether a guard should join the relation's tuples."""
-        return self.kind(name).form != "callable" and not self.kind(name).dense
+        kind = self.kind(name)
+        return kind.form != "callable" and not kind.dense and not (self.mode.traced and kind.form == "bools")
 
     def is_sparse(self, name: str) -> bool:
         return (
@@ -121,7 +122,11 @@ class Inputs:
                     f"{subject} has a row for each tuple of `{symbol.on}`, which as a callable has no order"
                 )
                 raise BindingError(message, symbol.span, f"bind `{symbol.on}` to its tuples")
-            rows = op(ops.ALIGNED_LENGTH, self.relation(symbol.on), self.subject(symbol.on))
+            rows = op(
+                ops.LENGTH_WITHOUT_REPEATS if self.mode.traced else ops.ALIGNED_LENGTH,
+                self.relation(symbol.on),
+                self.subject(symbol.on),
+            )
             source = ((0, f"one for each tuple of `{symbol.on}`"),)
             return op(ops.CHECK_TABLE, self.value(name), subject, 1, source, rows, axes=(ROWS,))
         domains = self.domains(name)
@@ -139,6 +144,9 @@ class Inputs:
         if name not in self._relations:
             symbol, domains = self.symbols[name], list(self.domains(name))
             if self.kind(name).form == "bools":
+                if self.mode.traced:
+                    what = f"a table with a row for each tuple of the bool table `{name}`"
+                    raise TracingError(what, symbol.span, f"bind `{name}` to an index tensor")
                 source = self.table(name)
             elif self.kind(name) == UNBOUND and symbol.tuples is not None:
                 flat = [row for rows in symbol.tuples for row in rows]
@@ -148,7 +156,11 @@ class Inputs:
                 source = self.binding(name)
             reader = RelationReader(self.subject(name), domains, self.device)
             sizes = [self.size(domain) for _, domain in domains]
-            self._relations[name] = op(ops.READ_RELATION, reader, source, *sizes)
+            self._relations[name] = (
+                op(ops.TUPLES_OF, source, self.subject(name), tuple(at for at, _ in domains), *sizes)
+                if self.mode.traced
+                else op(ops.READ_RELATION, reader, source, *sizes)
+            )
         return self._relations[name]
 
 

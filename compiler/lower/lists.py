@@ -41,7 +41,12 @@ class Lists:
 
     def mask_or_filter(self, scope: Scope, condition: Formula, depth: int) -> Scope:
         node = self.conditions.lower(condition, scope)
-        if self.enabled and len(node.axes) == 1 and node.axes[0] in scope.own_axes:
+        if (
+            self.enabled
+            and not self.inputs.mode.traced
+            and len(node.axes) == 1
+            and node.axes[0] in scope.own_axes
+        ):
             return self.filter(scope, node)
         return scope.masked(condition, node, depth)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from fol.errors import TracingError
 from fol.syntax.core import Apply, Atom, Formula, Quantifier, Similar, descendants
 
 from ...runtime.truth.aggregators import Aggregate, Reducer
@@ -70,6 +71,8 @@ class Quantifiers:
         scope = self._guards.bind(scope, node.variables, node.guard)
         if node.guard is not None:
             scope = self._guards.guard(scope, node.guard, not outer.draws and self._is_light(node.body))
+        if outer.draws and self._inputs.mode.traced:
+            raise TracingError("`@sample`", scope.span, "call `.eval()`, which takes all the instances")
         if outer.draws:
             scope = sampled(self._guards, node, outer, scope, outer.draws)
         if scope.parents and not self._aggregate(node).reducer.decomposable:  # it cannot run in two stages
@@ -84,6 +87,7 @@ class Quantifiers:
 
     def _may_factor(self, node: Quantifier, scope: Scope) -> bool:
         is_plain = node.guard is not None and not isinstance(node, Hoisted) and not scope.draws
+        is_plain = is_plain and not self._inputs.mode.traced
         return is_plain and "contract" in self._semantics.passes and not self._is_sharded(node, scope)
 
     def _factored(self, node: Quantifier) -> Factored | None:

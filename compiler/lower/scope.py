@@ -42,6 +42,13 @@ class InRun(Formula):
     axis: Axis
 
 
+@dataclass(frozen=True, slots=True)
+class Marked(Formula):
+    """Holds where the scope's index of this name does."""
+
+    name: Hashable
+
+
 @dataclass(frozen=True, eq=False)
 class Trial:
     """A guard is being tried on candidates for a sample, round after round."""

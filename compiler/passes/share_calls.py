@@ -17,6 +17,7 @@ from ..ir.build import ROWS, item, op, pack
 from ..ir.nodes import NOTHING, Axis, Call, Const, Iota, Node, Output, Ravel, Site
 from ..ir.pieces import free_windows, in_every_piece
 from ..ir.traversal import substitute, walk
+from ..setting import Mode
 
 LAST_ROUND = 1 << 30
 
@@ -32,7 +33,7 @@ class _Served(NamedTuple):
     full: Site | None  # the use whose instances are the rows, if there is one
 
 
-def share_calls(roots: Sequence[Node], limits: Limits, enabled: bool, in_pieces: bool) -> list[Node]:
+def share_calls(roots: Sequence[Node], limits: Limits, enabled: bool, mode: Mode) -> list[Node]:
     depth: dict[Node, int] = {}
     rounds: dict[int, dict[Hashable, list[Site]]] = {}
     sites = [node for node in walk(roots) if isinstance(node, Site)]
@@ -59,7 +60,11 @@ def share_calls(roots: Sequence[Node], limits: Limits, enabled: bool, in_pieces:
                 done[max(column, key=depth.__getitem__)]
                 for column in zip(*[s.pools for s in sites], strict=True)
             ]
-            apart = in_pieces and not (uses[0].subject.in_rounds or free_windows(pack(pools)))
+            apart = mode.in_pieces and not (uses[0].subject.in_rounds or free_windows(pack(pools)))
+            if mode.traced:
+                for site, use in zip(sites, uses, strict=True):
+                    done[Output((ROWS,), site)], done[site] = _serve_traced(use, uses, limits)
+                continue
             served[key], positions = _serve(uses, pools, served.get(key), limits, apart)
             for site, position in zip(sites, positions, strict=True):
                 done[site], done[Output((ROWS,), site)] = position, served[key].output
@@ -86,6 +91,22 @@ def _serve(
     if earlier is not None:
         output = op(ops.EXTEND, earlier.output, output, axes=(ROWS,))
     return _Served(output, found.known, None), found.positions
+
+
+def _serve_traced(use: Site, uses: Sequence[Site], limits: Limits) -> tuple[Node, Node]:
+    """The output and the use's places in it. Leaving a tuple out would take a look at the values."""
+    served = _serve_in_full(uses, limits)
+    if served and served.full and (places := _place(use, served.full)):
+        return served.output, places
+    if len(use.indexes) == 1 and use.bounds[0] is not NOTHING:
+        rows = build.rows_of(use.pools[0], build.iota(Axis((1, 0), use.bounds[0])))
+        return _call(use, limits, use.bounds, [rows]), use.indexes[0]
+    axes = use.axes or (Axis((1, 0), build.node_of(1)),)
+    keys = op(ops.BROADCAST_SIZES, *(build.aligned(index, axes) for index in use.indexes))
+    sizes = {axis: item(keys, at) for at, axis in enumerate(axes)}
+    arguments = [build.aligned(value, axes) for value in map(build.rows_of, use.pools, use.indexes)]
+    places = build.ravel([(Iota((axis,), sizes[axis]), sizes[axis]) for axis in use.axes])
+    return _call(use, limits, sizes.values(), arguments), places
 
 
 class _Demand(NamedTuple):

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..limits import Limits
 from ..tensors.indexing import Value, concatenate, map_value, split, tensors
+from ..tensors.reading import is_traced
 from ..tensors.room import Room, current_room
 from .batches import Batch, form
 from .chunks import Chunks, may_be_large
@@ -24,7 +25,7 @@ def call(
 ) -> Sequence[Value]:
     """For the fields of each Batch, the output for every combination, as rows."""
     batches = [Batch(*fields) for fields in calls]
-    if torch.compiler.is_compiling():
+    if is_traced():
         return _as_one(grounding, subject, batches)
     room = None if subject.in_rounds else current_room()
     if room is not None and room.earlier and (outputs := _replayed(room, subject, batches)):
@@ -155,7 +156,7 @@ def _call_on_nothing(grounding: Callable[..., Any], subject: Subject, arguments:
         *tensors(arguments),
         *(part for module in modules_of(grounding) for part in module.parameters()),
     ]
-    if not torch.compiler.is_compiling():
+    if not is_traced():
         with suppress(Exception), trial() as modules:
             output = _checked(grounding(*arguments), subject, 0)
             linked = [leaf for part in tensors(output) for leaf in leaves_behind(part)]
@@ -165,6 +166,6 @@ def _call_on_nothing(grounding: Callable[..., Any], subject: Subject, arguments:
     zero = sum(
         tensor.unsqueeze(0)[:0].sum().to(subject.device)
         for tensor in linked
-        if tensor.requires_grad and not torch.nn.parameter.is_lazy(tensor)
+        if tensor.requires_grad and not isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
     )
     return map_value(lambda leaf: leaf.detach() + zero if leaf.is_floating_point() else leaf, output)

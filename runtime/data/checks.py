@@ -7,25 +7,25 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.jit import is_tracing
 
 from fol.errors import BindingError, Span
 
 from ..limits import Limits, must_fit
 from ..tensors.indexing import Value, ravel, tensors
-from ..tensors.reading import extremes, free_to_read, readable
+from ..tensors.reading import extremes, free_to_read, is_traced, readable
 from .subjects import Subject, describe
 
 
 def domain_size(domain: int | Value, subject: Subject, columns: int | None) -> int:
-    if isinstance(domain, int):
-        lengths = {domain}
-    elif isinstance(domain, Tensor):
-        lengths = {domain.shape[0] if domain.ndim else -1}
+    if isinstance(domain, int | torch.SymInt) or (is_tracing() and getattr(domain, "ndim", 1) == 0):
+        lengths = [domain]  # a tracer may give a number in either form
     else:
-        lengths = {leaf.shape[0] if leaf.ndim else -1 for leaf in tensors(domain)}
-    if len(lengths) != 1:
-        raise subject.mismatch("columns with one number of rows", f"the lengths {sorted(lengths)}")
-    (size,) = lengths
+        lengths = [leaf.shape[0] if leaf.ndim else -1 for leaf in tensors(domain)]
+    size: int = lengths[0]
+    if len(lengths) > 1 and any(length != size for length in lengths):
+        raise subject.mismatch("columns with one number of rows", f"the lengths {sorted(set(lengths))}")
     if size < 0:
         raise subject.mismatch("one row per individual, or their number", describe(domain))
     if subject.size is not None and size != subject.size:
@@ -87,7 +87,10 @@ def as_floats(output: Tensor, subject: Subject) -> Tensor:
 
 
 def check_truths(output: Tensor, subject: Subject) -> Tensor:
-    if fault := _fault(output, subject):
+    if is_traced():
+        holds = ~output.isnan() if subject.activation else (output >= 0) & (output <= 1)
+        subject.require(holds, "logits, got NaN" if subject.activation else "truths in [0, 1]")
+    elif fault := _fault(output, subject):
         is_range = subject.activation is None and fault != "NaN"
         raise subject.mismatch(
             "logits" if subject.activation else "truths in [0, 1]",
@@ -105,7 +108,7 @@ def admit_used(table: Tensor, subject: Subject, uses: Callable[[], Sequence[Any]
     may_read = readable(table) if subject.validate else free_to_read(table)
     if may_read and not _fault(table, subject):
         return table
-    marked = _opaque_marks if torch.compiler.is_compiling() else _marks
+    marked = _opaque_marks if is_dynamo_compiling() and not is_exporting() else _marks
     used = None
     for use in uses():
         for ((*indexes, needed),) in use:
@@ -124,7 +127,8 @@ def _marks(shape: list[int], indexes: list[Tensor], needed: Tensor) -> Tensor:
     flat, needed = torch.broadcast_tensors(ravel(indexes, shape), needed)
     size = prod(shape)
     # What is not needed marks a spare place at the end.
-    marks = needed.new_zeros(size + 1).index_fill_(0, torch.where(needed, flat, size).reshape(-1), True)
+    places = torch.where(needed, flat, size).reshape(-1)
+    marks = needed.new_zeros(size + 1).scatter(0, places, torch.ones_like(places, dtype=torch.bool))
     return marks[:size].view(shape)
 
 
@@ -178,12 +182,10 @@ def scalar(value: float | Tensor, subject: Subject) -> float | Tensor:
         if value.numel() != 1:
             raise subject.mismatch("one number", describe(value))
         value = value.reshape(()).clone()  # a result reads it later, perhaps after an optimizer's step
-        if not subject.validate:
+        if not subject.validate or is_traced():
             return value
     number = value.item() if isinstance(value, Tensor) else value
-    if not torch.compiler.is_compiling() and not (
-        isfinite(number) and (subject.role != "weight" or number >= 0)
-    ):
+    if not is_traced() and not (isfinite(number) and (subject.role != "weight" or number >= 0)):
         raise subject.mismatch("a finite number" + ", at least 0" * (subject.role == "weight"), str(number))
     return value
 

@@ -13,12 +13,13 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..tensors.indexing import Value, map_value, tensors
+from ..tensors.reading import is_traced
 
 
 def modules_of(grounding: Any) -> list[nn.Module]:
     """The module itself, a method's, or those that a function names."""
     owner = getattr(grounding, "__self__", grounding)
-    if isinstance(owner, nn.Module) or torch.compiler.is_compiling():
+    if isinstance(owner, nn.Module) or is_traced():
         return [owner] if isinstance(owner, nn.Module) else []
     function, named = getattr(grounding, "__func__", grounding), list(getattr(owner, "__dict__", {}).values())
     if isinstance(grounding, partial):

@@ -33,6 +33,11 @@ class Subject:
     def taken_back(self, output: Tensor) -> Tensor:
         return output if self.home is None else output.to(self.device)
 
+    def require(self, holds: Tensor, expected: str) -> None:
+        """A check for a traced graph. TorchScript's and ONNX's have none."""
+        if not torch.jit.is_tracing():
+            torch._assert_async(holds.all(), self.role + " `" + self.name + "`: expected " + expected)
+
     def mismatch(self, expected: str, got: str, help: str | None = None) -> BindingError:
         return BindingError(f"{self}: expected {expected}, got {got}", self.span, help)
 

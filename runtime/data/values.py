@@ -14,7 +14,7 @@ from fol.errors import BindingError, Span, did_you_mean
 
 from .. import thresholds
 from ..tensors.indexing import Value, common_shape, map_value, tensors
-from ..tensors.reading import readable
+from ..tensors.reading import is_traced, readable
 from ..tensors.sums import LONGEST_RUN
 from ..truth.means import safe_power
 from .modules import modules_of
@@ -61,7 +61,7 @@ def component(vectors: Value, index: Tensor, span: Span, rank: int) -> Tensor:
     index = integers(index, span, rank)
     if vectors.ndim == rank:
         raise BindingError("an index needs vectors, got one number per individual", span)
-    if index.numel() and not 0 <= index.min() <= index.max() < vectors.shape[rank]:
+    if readable(index) and index.numel() and not 0 <= index.min() <= index.max() < vectors.shape[rank]:
         raise BindingError(
             f"an index is out of range: each individual has {vectors.shape[rank]} components", span
         )
@@ -143,7 +143,7 @@ def _distances(a: Tensor, b: Tensor) -> Tensor:
     if a.shape[-1] == 1:
         return _lengths(a - b)
     shape = common_shape([a, b])[:-1]
-    if prod(shape) > thresholds.DISTANCE_TABLE and readable(a):
+    if readable(a) and prod(shape) > thresholds.DISTANCE_TABLE:
         # Every row with every row is many times faster without the tensor of differences.
         spans = [[dim for dim, size in enumerate(side.shape[:-1]) if size > 1] for side in (a, b)]
         for (rows, columns), (before, after) in (((a, b), spans), ((b, a), spans[::-1])):
@@ -200,7 +200,10 @@ def within(index: Tensor, bound: int | None, needed: Tensor | None, subject: Sub
     """The index, checked against the bound, and 0 for the instances that a guard excludes."""
     if bound is None:
         return index
-    if subject.validate:
+    if subject.validate and is_traced():
+        holds = (index >= 0) & (index < bound)
+        subject.require(holds if needed is None else holds | ~needed, "an index within its range")
+    elif subject.validate:
         read = index if needed is None else index.masked_select(needed)
         if read.numel():
             low, high = (int(end) for end in torch.aminmax(read))

@@ -15,6 +15,7 @@ from ..kernels.shortcuts import Partial
 from ..limits import Limits
 from ..tensors.devices import CPU
 from ..tensors.indexing import tensors
+from ..tensors.reading import is_traced
 from ..tensors.room import Windows, ask
 from ..truth.aggregators import Exponent, Reducer
 from ..truth.groups import Groups, group
@@ -87,9 +88,9 @@ class Reduction:
     def _planned(
         self, sizes: Sequence[int], groups: int, p: Exponent, inputs: Sequence[Any], may_contract: bool = True
     ) -> Partial:
-        if torch.compiler.is_compiling():
+        if is_traced():
             # Traced code cannot branch on underflow, and the tracing compiler fuses the whole by itself.
-            if self.shape.elements(sizes) * 4 <= self.limits.memory_budget:
+            if not self.shape.splittable or self.shape.elements(sizes) * 4 <= self.limits.memory_budget:
                 return self._whole(sizes, groups, p, inputs)
             untraced: Callable[..., Partial] = torch.compiler.disable(self._planned)
             return untraced(sizes, groups, p, inputs)

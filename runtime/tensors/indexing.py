@@ -125,8 +125,8 @@ def scatter(values: Tensor, source: Tensor, dim: int, *indexes: Tensor) -> Tenso
     end = dim + len(indexes)
     flat = ravel(indexes, source.shape[dim:end]).reshape(-1).to(values.device)
     before, length, after = source.shape[:dim], prod(source.shape[dim:end]), source.shape[end:]
-    sums = add_up(values.reshape(*before, len(flat), *after), dim, flat, max(length, 1))
-    return (sums if length else sums.narrow(dim, 0, 0)).view(source.shape)
+    sums = add_up(values.reshape(*before, flat.shape[0], *after), dim, flat, length + 1)
+    return sums.narrow(dim, 0, length).reshape(source.shape)
 
 
 def join_rows(lengths: tuple[int | None, ...], *parts: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .indexing import Value, map_value
-from .reading import readable
+from .reading import is_traced, readable
 from .room import Held, current_room
 
 
@@ -25,7 +25,7 @@ class Memo:
 
     def run(self, *arguments: Any) -> Any:
         """The arguments are integers, or objects that are themselves kept while they stay the same."""
-        if torch.compiler.is_compiling():
+        if is_traced():
             return self.function(*arguments)
         inference, last, room = torch.is_inference_mode_enabled(), self._last, current_room()
         if last is None or last.inference != inference or not all(map(_same, last.arguments, arguments)):

@@ -2,15 +2,21 @@
 
 import torch
 from torch.compiler import is_compiling
+from torch.jit import is_tracing
+
+
+def is_traced() -> bool:
+    """By torch.compile, torch.export or torch.jit.trace."""
+    return is_compiling() or is_tracing()
 
 
 def readable(values: torch.Tensor) -> bool:
-    return not is_compiling() and not values.is_meta
+    return not is_traced() and not values.is_meta
 
 
 def free_to_read(values: torch.Tensor) -> bool:
     """Readable without waiting for a device."""
-    return values.is_cpu and not is_compiling()
+    return values.is_cpu and not is_traced()
 
 
 def extremes(values: torch.Tensor) -> tuple[float, float]:

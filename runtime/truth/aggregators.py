@@ -11,6 +11,7 @@ from torch import Tensor
 from fol.errors import BindingError, OptionError
 
 from ..tensors.bounds import at_least, at_most
+from ..tensors.reading import is_traced
 from ..tensors.sums import LONGEST_RUN
 from .groups import Groups
 from .instances import Form, Instances
@@ -111,7 +112,7 @@ class Product(Reducer):
         if self.in_log:
             return at_least(groups.total(values), LOG_ZERO)
         factors = values if groups.weights is None else safe_power(values, groups.weights)
-        if prod([values.shape[dim] for dim in groups.dims]) > LONGEST_RUN:
+        if is_traced() or prod([values.shape[dim] for dim in groups.dims]) > LONGEST_RUN:
             factors = factors.double()
         return groups.combine(factors, "prod").to(values.dtype)
 

@@ -6,9 +6,12 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from ..tensors.reading import is_traced
 from ..tensors.sums import add_up, pick
 
 Combination = Literal["sum", "prod", "amin", "amax"]
+# The gradient would be shared with a starting value that ties, so none may.
+_STARTS = {"prod": 1.0, "amin": 2.0**127, "amax": -(2.0**127)}
 
 
 class Groups(NamedTuple):
@@ -28,14 +31,15 @@ class Groups(NamedTuple):
                 return add_up(values, dim, self.segments, self.size)
             shape = (*values.shape[:dim], self.size, *values.shape[dim + 1 :])
             index = self.segments.view(-1, *[1] * (values.ndim - dim - 1)).expand_as(values)
-            # The gradient would be shared with a starting value that ties, so none may.
-            start = values.new_full(shape, 1.0 if how == "prod" else 2.0)
-            combined = start.scatter_reduce(dim, index, values, how, include_self=how == "prod")
-            return combined if how == "prod" else combined.masked_fill(combined == 2, 0)
+            combined = _starts(values, shape, how).scatter_reduce(dim, index, values, how)
+            return combined if how == "prod" else combined.masked_fill(combined == _STARTS[how], 0)
         if how == "prod":
             for dim in self.dims:
                 values = values.prod(dim, keepdim=True)
             return values
+        for dim in self.dims if how != "sum" and is_traced() else ():  # a later input may be empty
+            start = _starts(values, (*values.shape[:dim], 1, *values.shape[dim + 1 :]), how)
+            values = torch.cat([values, start], dim)
         result: Tensor = getattr(values, how)(self.dims, keepdim=True)
         return result
 
@@ -79,7 +83,15 @@ def group(
         groups = Groups(dims, 0, weights, segments, size)
         return groups._replace(mass=groups.combine(each, "sum"))
     if weights is None:
-        return Groups(dims, prod([shape[dim] for dim in dims]))
+        count = prod([shape[dim] for dim in dims])
+        return Groups(dims, values.new_ones(()) * count if is_traced() else count)
+    if is_traced():
+        return Groups(dims, (weights + torch.zeros_like(values)).sum(dims, keepdim=True), weights)
     repeats = prod([shape[dim] for dim in dims if weights.shape[dim] == 1])
     mass = weights.sum(dims, keepdim=True)
     return Groups(dims, mass if repeats == 1 else mass * repeats, weights)
+
+
+def _starts(like: Tensor, shape: tuple[int, ...], how: Combination) -> Tensor:
+    """The older ONNX exporter reads a whole number in `new_full` as an int64."""
+    return like.new_ones(shape) * _STARTS[how] if is_traced() else like.new_full(shape, _STARTS[how])

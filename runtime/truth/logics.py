@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from fol.errors import OptionError
 
 from ..tensors.bounds import at_least, at_most, unrounded
+from ..tensors.reading import is_traced
 from .aggregators import Custom, Opposite, Reducer, known_laws
-from .logs import ZERO_BOUND, to_log
+from .logs import ZERO_BOUND, expm1, to_log
 from .means import power_norm
 from .primitives import CHAIN, MULTIPLY, Primitive, Trait, complement
 from .scalars import Scalar, greater, lesser, raised, where, with_slopes
@@ -57,13 +58,13 @@ OWN_CONNECTIVE = Primitive(
 
 
 def _probabilistic_sum(a: Tensor, b: Tensor) -> Tensor:
-    small, large = (b, a) if a.numel() > b.numel() else (a, b)
+    small, large = (b, a) if not is_traced() and a.numel() > b.numel() else (a, b)
     return torch.addcmul(small, complement(small), large)
 
 
 def _log_probabilistic_sum(a: Tensor, b: Tensor) -> Tensor:
     peak = torch.maximum(a.detach(), b.detach())
-    scaled = torch.addcmul((a - peak).exp_(), (b - peak).exp_(), a.expm1(), value=-1)
+    scaled = torch.addcmul((a - peak).exp_(), (b - peak).exp_(), expm1(a), value=-1)
     return unrounded(peak + scaled.log(), 0)
 
 
@@ -119,11 +120,11 @@ class _Choose(torch.autograd.Function):
 
 
 def _minimum(a: Tensor, b: Tensor) -> Tensor:
-    return torch.minimum(a, b) if torch.compiler.is_compiling() else _Choose.apply(a, b, False)
+    return torch.minimum(a, b) if is_traced() else _Choose.apply(a, b, False)
 
 
 def _maximum(a: Tensor, b: Tensor) -> Tensor:
-    return torch.maximum(a, b) if torch.compiler.is_compiling() else _Choose.apply(a, b, True)
+    return torch.maximum(a, b) if is_traced() else _Choose.apply(a, b, True)
 
 
 MINIMUM = Primitive("minimum", _minimum, lesser, CHAIN, Primitive("log_minimum", _minimum, lesser, CHAIN))

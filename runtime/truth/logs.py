@@ -48,15 +48,20 @@ def finish_log(logs: Tensor) -> Tensor:
     return logs.masked_fill(logs < ZERO_BOUND, -torch.inf)
 
 
+def expm1(logs: Tensor) -> Tensor:
+    """The older exporter to ONNX lacks it."""
+    return (logs.double().exp() - 1).to(logs.dtype) if torch.jit.is_tracing() else logs.expm1()
+
+
 def one_minus_exp(logs: Tensor) -> Tensor:
-    return 0 - logs.expm1()  # negation would give -0
+    return 0 - expm1(logs)  # negation would give -0
 
 
 def log_complement(logs: Tensor) -> Tensor:
     """log(1 - exp(logs)), accurate at both ends."""
     near_one = logs > -0.7
     far = torch.log1p(-at_most(logs, -0.5).exp())
-    rest = -at_most(logs, 0).expm1()
+    rest = -expm1(at_most(logs, 0))
     # The slope at a subnormal number would overflow.
     return torch.where(near_one, to_log(rest.masked_fill(rest < torch.finfo(rest.dtype).tiny, 0)), far)
 

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from .. import thresholds
 from ..tensors.bounds import at_least, at_most, unrounded
-from ..tensors.reading import extremes, free_to_read
+from ..tensors.reading import extremes, free_to_read, is_traced
 from ..tensors.sums import LONGEST_RUN
 from .groups import Groups
-from .logs import LOG_ZERO, floored, to_log
+from .logs import LOG_ZERO, expm1, floored, to_log
 
 # Between these bounds no term that matters to a mean of powers has underflowed or overflowed.
 SAFE_LOW, SAFE_HIGH = 1e-20, 1e20
@@ -24,7 +24,12 @@ def power(values: Tensor, p: float | Tensor) -> Tensor:
     if p == 1:
         return values
     # torch has fast kernels for a few exponents only; others are twenty times slower than a product.
-    if p == int(p) and 3 < abs(p) <= 128 and values.numel() > thresholds.POWER_BY_PRODUCTS:
+    if (
+        p == int(p)
+        and 3 < abs(p) <= 128
+        and not is_traced()
+        and values.numel() > thresholds.POWER_BY_PRODUCTS
+    ):
         half, odd = divmod(int(abs(p)), 2)
         base = values if p > 0 else values.reciprocal()
         even = power(base * base, half)
@@ -60,8 +65,8 @@ def power_mean(values: Tensor, groups: Groups, p: float | Tensor) -> Tensor:
         if (
             p == 2
             and groups.segments is None
-            and 0 < values.numel() <= 4 * LONGEST_RUN
             and free_to_read(values)
+            and 0 < values.numel() <= 4 * LONGEST_RUN
         ):
             # The default aggregator of a small theory, where every operation counts.
             norms: Tensor = torch.linalg.vector_norm(values, 2, groups.dims, keepdim=True)
@@ -76,7 +81,7 @@ def power_norm(values: Tensor, p: float) -> Tensor:
 
 
 def _apply(values: Tensor, groups: Groups, p: float | Tensor, is_mean: bool) -> Tensor:
-    if not torch.compiler.is_compiling():
+    if not is_traced():
         means: Tensor = _PowerMean.apply(values, groups.weights, p, groups, is_mean)
         return means
     # Some versions of the tracer lose the gradient of _PowerMean. Autograd gets it right in a wider type.
@@ -101,7 +106,7 @@ def log_power_mean(logs: Tensor, groups: Groups, p: float | Tensor, fine: bool =
     peak = groups.combine(logs.detach(), "amax" if exponent > 0 else "amin")
     powers = at_most((logs - groups.spread(peak)) * p, 0)
     if fine:
-        return peak + groups.average(powers.expm1()).log1p() / p
+        return peak + groups.average(expm1(powers)).log1p() / p
     return peak + groups.average(powers.exp(), if_empty=1).log() / p
 
 
