@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 
 from fol.errors import BindingError
 
@@ -96,7 +96,7 @@ class Chunks:
             if room := current_room():
                 room.saved += batch.rows * self._saved
             return concatenate(*[self._call(*batch.chunk(window).whole()) for window in windows])
-        circumstances = Circumstances(self._modules, self._device)
+        circumstances = Circumstances(self._modules, self._device, self._subject)
         if self._shows_its_parameters:
             return self._recomputed(batch, windows, circumstances)
         # torch's own way reaches any parameter, but leaves the C library's heap full of holes.
@@ -104,9 +104,10 @@ class Chunks:
             partial(self._checkpointed, batch, window, circumstances, at, [])
             for at, window in enumerate(windows)
         ]
-        return concatenate(
-            *[checkpoint(call, use_reentrant=False, preserve_rng_state=False) for call in calls]
-        )
+        with set_checkpoint_early_stop(False):  # so that the second run has outputs to check
+            return concatenate(
+                *[checkpoint(call, use_reentrant=False, preserve_rng_state=False) for call in calls]
+            )
 
     def _keeps(self, rows: int) -> bool:
         room = current_room()
@@ -124,17 +125,22 @@ class Chunks:
 
     def _recomputed(self, batch: Batch, windows: Sequence[Window], circumstances: Circumstances) -> Value:
         """Nothing of a chunk outlives it. The backward pass goes through them again, one by one."""
-        detaching, places = Detaching(), dict(zip(map(id, windows), enumerate(_rows(windows)), strict=True))
+        found, places = (
+            dict[int, Tensor](),
+            dict(zip(map(id, windows), enumerate(_rows(windows)), strict=True)),
+        )
 
         def first(at: int) -> Value:
             with torch.no_grad():
                 arguments = batch.chunk(windows[at]).whole()
-            with circumstances.first(at), detaching:
-                return self._call(*arguments)
+            with circumstances.first(at), Detaching() as detaching:
+                output = self._call(*arguments)
+            found.update(detaching.found)
+            return circumstances.checked(at, output, detaching.found)
 
         output = self._joined(first, batch, windows)
         leaves, restore = flattened(list(map(source_of, batch.operands)))
-        sources, hidden = [leaf for each in leaves for leaf in each], list(detaching.found.values())
+        sources, hidden = [leaf for each in leaves for leaf in each], list(found.values())
 
         def again(window: Window, inputs: Sequence[Tensor]) -> list[Tensor]:
             operands = [
@@ -144,8 +150,10 @@ class Chunks:
                 for each, source in zip(batch.operands, restore(inputs), strict=True)
             ]
             arguments = Batch(batch.shape, batch.recipes, *operands).chunk(window).whole()
-            with circumstances.again(places[id(window)][0]), Replacing(hidden, inputs[len(sources) :]):
-                return tensors(self._call(*arguments))
+            at = places[id(window)][0]
+            with circumstances.again(at), Replacing(hidden, inputs[len(sources) :]) as replacing:
+                output = self._call(*arguments)
+            return tensors(circumstances.checked(at, output, replacing.found))
 
         inputs = [each.clone() if each.is_inference() else each for each in (*sources, *hidden)]
         job = Job(
@@ -161,19 +169,19 @@ class Chunks:
     def _checkpointed(
         self, batch: Batch, window: Window, circumstances: Circumstances, at: int, earlier: list[list[int]]
     ) -> Value:
-        read = [
-            *tensors(list(map(source_of, batch.operands))),
-            *(p for each in self._modules for p in each.parameters()),
-        ]
-        versions = [each._version for each in read if not each.is_inference()]
-        if earlier and earlier != [versions]:
-            message = (
-                f"what {self._subject} reads was changed in place between the call and its backward pass"
-            )
-            raise BindingError(message, self._subject.span)
         with circumstances.again(at) if earlier else circumstances.first(at):
+            read = [
+                *tensors(list(map(source_of, batch.operands))),
+                *(p for each in self._modules for p in each.parameters()),
+            ]
+            versions = [each._version for each in read if not each.is_inference()]
+            if earlier and earlier != [versions]:
+                message = (
+                    f"what {self._subject} reads was changed in place between the call and its backward pass"
+                )
+                raise BindingError(message, self._subject.span)
             earlier[:] = [versions]
-            return self._call(*batch.chunk(window).whole())
+            return circumstances.checked(at, self._call(*batch.chunk(window).whole()))
 
     def _try_detached(self, sample: Sequence[Value]) -> bool:
         """It fails for compiled code and for functions with a backward pass of their own."""
@@ -181,9 +189,13 @@ class Chunks:
             getattr(each, "sparse", False) is True or hasattr(each, "_orig_mod") for each in self._modules
         ):
             return False
-        with trial(), same_randomness(self._device), torch.enable_grad(), Detaching():
-            output = self._call(*map_value(Tensor.clone, sample))
-        return not any(part.requires_grad for part in tensors(output))
+        runs = Detaching(), Detaching()
+        for detaching in runs:
+            with trial(), same_randomness(self._device), torch.enable_grad(), detaching:
+                output = self._call(*map_value(Tensor.clone, sample))
+        # Such code hides its weights, and what is found in their place is a new result in each run.
+        are_weights = runs[0].found.keys() == runs[1].found.keys()
+        return are_weights and not any(part.requires_grad for part in tensors(output))
 
     def _measure(self, sample: Sequence[Value], needs_gradient: bool) -> None:
         """From two sizes, so that the weights drop out."""

@@ -148,6 +148,36 @@ def test_recomputed_chunks_have_the_same_dropout_and_reach_what_a_function_hides
     assert by_points.all()
 
 
+def test_recomputed_chunks_reach_hidden_weights_whose_results_go_on_through_torch():
+    gain, points = torch.ones((), requires_grad=True), torch.randn(120, 4)
+    net = fol.nn.MLP(8, hidden=[64])
+    theory = fol.compile(
+        "pred R(_, _)", {"R": lambda x, y: Hidden.apply(net(x, y), gain) / 2}, memory_budget=SMALL
+    )
+    total = theory.query("x, y: R(x, y)", Thing=points).sum()
+    torch.testing.assert_close(torch.autograd.grad(total, gain)[0], total)
+
+
+def test_recomputed_chunks_have_the_weights_of_a_functional_call():
+    points, net, found = torch.randn(120, 4), fol.nn.MLP(8, hidden=[64]), []
+    for budget in (SMALL, 1 << 30):
+        theory = fol.compile("forall x, y: R(x, y)", {"R": net}, memory_budget=budget, optimize=IN_TORCH)
+        weights = {name: each * 2 for name, each in theory.named_parameters()}
+        loss = torch.func.functional_call(theory, weights, (), {"Thing": points}).loss
+        found.append(torch.autograd.grad(loss, list(net.parameters())))
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize(("scale", "factor"), [(torch.mul, 1), (torch.mul, 0.5), (Hidden.apply, 0.5)])
+def test_a_callable_that_reads_something_else_in_the_backward_pass_is_refused(scale, factor):
+    gain, net = torch.ones((), requires_grad=factor == 1), fol.nn.MLP(8, hidden=[64])
+    theory = fol.compile("pred R(_, _)", {"R": lambda x, y: scale(net(x, y), gain)}, memory_budget=SMALL)
+    total = theory.query("x, y: R(x, y)", Thing=torch.randn(120, 4)).sum()
+    gain = gain * factor
+    with pytest.raises(fol.BindingError, match="was replaced between the call and its backward pass"):
+        total.backward()
+
+
 def test_a_change_of_plan_calls_no_grounding_twice():
     norm = nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, 1))
     source = "forall x, y in D where f(x.f) < f(y.f): N(x.f + y.f)"
