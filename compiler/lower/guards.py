@@ -129,6 +129,8 @@ class Guards(Lists):
             return False
         sides = self.terms.pair(condition.left, condition.right, scope)
         sizes = [[build.fixed_size(axis) or inf for axis in side.axes] for side in sides]
+        if self._is_sparse(scope) and any(own.count(inf) > 1 for own in sizes):
+            return False  # as for `y.t - x.t = 2` in a batch, where the instances are all the pairs
         is_small = any(own and prod(own) <= thresholds.MASKED_LABELS for own in sizes)
         return (
             is_small and all(sizes) and set(scope.axes) == set(build.axes_of(sides)) and not scope.is_guarded

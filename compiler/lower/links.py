@@ -66,10 +66,14 @@ def find_link(lists: Lists, scope: Scope, conditions: Sequence[Formula], with_bo
     if not isinstance(first, Comparison):
         return None
     later = [each for each in later if isinstance(each, Comparison) and cannot_fail(each, first)]
-    found = [
-        _gathered(lists, scope, [first, *later], left, right, with_bounds)
-        for left, right in _sides(lists, scope, first, with_bounds)
-    ]
+    sides = _sides(lists, scope, first, with_bounds)
+    # A later bound may differ from one axiom of a batch to the next, or with an enclosing variable.
+    outer = build.axes_of(scope.outer.values())
+    for condition in later if with_bounds else ():
+        shared = [axis for axis in lists.conditions.lower(condition, scope).axes if axis in outer]
+        wider = [(build.ordered([*a, *shared]), b) for a, b in sides if set(shared).isdisjoint(b)]
+        sides = list(dict.fromkeys([*sides, *wider]))
+    found = [_gathered(lists, scope, [first, *later], left, right, with_bounds) for left, right in sides]
     links = [link for link in found if link.used and link.used[0] is first]
     return max(links, key=lambda link: (link.is_closed, len(link.used)), default=None)
 
@@ -104,14 +108,21 @@ def _sides(lists: Lists, scope: Scope, first: Comparison, with_bounds: bool) -> 
     """The ways to split its axes. Those of the enclosing quantifiers go to the left, if they can."""
     a, b = (side.axes for side in lists.terms.pair(first.left, first.right, scope))
     outer = {*scope.outer, *build.axes_of(scope.outer.values())}
-    if first.operator == "=" and a and b and set(a).isdisjoint(b):
+    # In a batch, `y.t - x.t = 2` has the axioms' axis on one side, and would need a key for every pair.
+    is_range = with_bounds and min(map(_crossed, (a, b))) == 0 and _crossed((*a, *b)) > 1
+    if first.operator == "=" and a and b and set(a).isdisjoint(b) and not is_range:
         return [(b, a) if outer.isdisjoint(a) and not outer.isdisjoint(b) else (a, b)]
     axes = build.ordered([*a, *b])
-    if not with_bounds or sum(axis.order[0] > 0 for axis in axes) < 2:
+    if not with_bounds or _crossed(axes) < 2:
         return []
     return [
         (tuple(each for each in axes if each != axis), (axis,)) for axis in axes[::-1] if axis not in outer
     ]
+
+
+def _crossed(axes: Axes) -> int:
+    """How many of them run over the data, and not over labels or axioms."""
+    return sum(axis.order[0] > 0 for axis in axes)
 
 
 def _gathered(
