@@ -11,6 +11,7 @@ from ...runtime.data.calls import plan_chunks
 from ...runtime.data.chunks import guessed_bytes
 from ...runtime.execute.pieces import Pieces, Piecewise
 from ...runtime.execute.reductions import Work
+from ...runtime.truth.exclusions import ASK
 from ...runtime.truth.primitives import Primitive
 from ..backend.emit import Graph
 from ..backend.nests import is_op
@@ -66,7 +67,8 @@ class Survey:
         return pack(
             node
             for node in known
-            if node in read and isinstance(node, Map | Gather) and build.can_outgrow(node.axes)
+            if is_op(node, ASK)
+            or (node in read and isinstance(node, Map | Gather) and build.can_outgrow(node.axes))
         )
 
     def activations(self) -> Node:

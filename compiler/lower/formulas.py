@@ -129,7 +129,11 @@ class Formulas:
             pairs = scope.remember("pairs", formula, lambda: write_out_pairs(formula, scope.span, reason))
             return self.lower(roll_chains(pairs, self.inputs.symbols) if no_two else pairs, scope, want)
         truths, falsities = (self._side_by_side(formula, scope, side) for side in (Side.TRUTH, Side.FALSITY))
-        sides = op(no_two, truths, falsities, self.in_log)
+        operands = truths
+        if not self.inputs.mode.traced:
+            sizes = map(build.size_of, truths.axes)
+            operands = op(ops.THEN, op(exclusions.ASK, build.windows_of(truths.axes), *sizes), truths)
+        sides = op(no_two, operands, falsities, self.in_log)
         return build.item(sides, int(want.side is Side.FALSITY), truths.axes[1:])
 
     def _side_by_side(self, formula: core.Exclusive, scope: Scope, side: Side) -> Node:

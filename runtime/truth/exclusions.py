@@ -3,13 +3,14 @@
 Each function takes the operands' truths and falsities along axis 0, and gives the result's two.
 """
 
-from math import ceil, log
+from math import ceil, log, prod
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..tensors.bounds import at_most
+from ..tensors.room import Windows, ask
 from .logs import LOG_ZERO, one_minus_exp, to_log
 from .primitives import Primitive, Trait
 
@@ -19,6 +20,12 @@ FLOOR = 1e-300
 HOPELESS = 750
 # The operands above one of these are paired one by one, and the rest by a series.
 CUTS = (0.01, 0.125, 0.5, 0.75, 0.9, 0.97, 0.995)
+# For each operand of each instance, with the copies in float64 and those that the backward pass needs.
+BYTES_PER_OPERAND = 64
+
+
+def _ask_for_operands(windows: Windows, *sizes: int) -> None:
+    ask(BYTES_PER_OPERAND * prod(sizes), windows)
 
 
 def _by_extremes(truths: Tensor, falsities: Tensor, _in_log: bool) -> tuple[Tensor, Tensor]:
@@ -102,5 +109,6 @@ def _paired(place: Tensor, a: Tensor, rest: Tensor) -> tuple[Tensor, Tensor, Ten
     return own, a, rest, torch.addcmul(own_rest + FLOOR, own, rest)
 
 
+ASK = Primitive("ask_for_operands", _ask_for_operands)
 BY_EXTREMES, BY_SUMS = Primitive("no_two_by_extremes", _by_extremes), Primitive("no_two_by_sums", _by_sums)
 BY_PRODUCTS = Primitive("no_two_by_products", _by_products, traits=Trait.DYNAMIC)

@@ -92,6 +92,16 @@ def test_explain_gives_the_peak(source, rows):
         ("@sample(100) forall x, y in D where x.c = y.c: P(x) <-> P(y)", 0.4375),
         ("@sample(100) forall x, y, z, w in D where E(x, y) & E(y, z) & z.t = w.t: P(x) -> P(w)", 0.25),
         ("forall x, y in D where x.t < y.t & y.t < x.t + 5: P(x) -> P(y)", 0.25),
+        (
+            "forall x, y in D where x.t < y.t & y.t < x.t + 3: P(x) -> P(y)\n"
+            "forall x, y in D where x.t < y.t & y.t < x.t + 5: P(x) -> P(y)",
+            0.25,
+        ),
+        (
+            "forall x, y in D where y.t - x.t = 2: P(x) -> P(y)\n"
+            "forall x, y in D where y.t - x.t = 3: P(x) -> P(y)",
+            0.25,
+        ),
         ("forall x, y in D where y.t - x.t = 2: P(x) -> P(y)", 0.25),
         ("forall x, y in D where y.t > 1000 * x.t: P(x) -> P(y)", 0.25),
         ("forall x, y in D where E(x, y) | x = y: P(x) -> P(y)", 0.25),
@@ -105,6 +115,13 @@ def test_the_work_follows_what_passes(source, loss):
     bindings = bindings_for(source, 3000) | {"P": torch.full((3000,), 0.5)}
     theory = fol.compile(source, max_instances=100_000, memory_budget=BUDGET, optimize=IN_TORCH)
     assert theory(bindings).loss.item() == pytest.approx(loss, rel=1e-3)
+
+
+def test_a_long_at_most_one_stays_within_the_budget():
+    source = "family C(D) = 70\nforall x, y in D: at_most_one(C(x), P(y))"
+    bindings = {"C": (torch.rand(60, 70) / 50).requires_grad_(), "P": torch.rand(60)}
+    theory = fol.compile(source, memory_budget=BUDGET, optimize=IN_TORCH)
+    assert peak_of(lambda: theory(bindings).loss.backward()) < 2 * BUDGET
 
 
 def test_a_range_rounds_as_its_comparisons_do_and_leaves_nan_out():
