@@ -1,6 +1,7 @@
 """Joins on inequalities: the right side is sorted by one value, and each left row finds its range in it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -49,17 +50,41 @@ def partners_in_range(
     values, order = values[partners.order], order[partners.order]
     low, high = partners.starts, partners.starts + partners.counts
     for rises, is_exact, steps in bounds if len(values) and len(left) else ():
-        start, stop = low, high
-        for _ in range(int((high - low).max()).bit_length()):
-            middle = (start + stop) >> 1
-            tried = values.index_select(0, middle.clamp(max=len(values) - 1)).view(left_shape)
-            for function, position, (other, *settings) in steps:
-                other = numbers(other, len(left_shape), is_exact)
-                tried = function(*((other, tried) if position else (tried, other)), *settings)
-            is_past = (tried.reshape(-1) == rises) | (start == stop)
-            start, stop = torch.where(is_past, start, middle + 1), torch.where(is_past, middle, stop)
-        low, high = (start, high) if rises else (low, start)
+        taken = [
+            (function, position, numbers(other, len(left_shape), is_exact), settings)
+            for function, position, (other, *settings) in steps
+        ]
+        # inf - inf fails every comparison, even at the end of the range where the others pass.
+        if any(other.isinf().any() for _, _, other, _ in taken[:-1]):
+            low = _first(values, low, high, partial(_is_lost, taken, left_shape, -1), False)
+            high = _first(values, low, high, partial(_is_lost, taken, left_shape, 1), True)
+        turn = _first(values, low, high, partial(_after, taken, left_shape), rises)
+        low, high = (turn, high) if rises else (low, turn)
     return Partners(high - low, low, order, left_shape, right_shape)
+
+
+def _first(
+    values: Tensor, start: Tensor, stop: Tensor, test: Callable[[Tensor], Tensor], wanted: bool
+) -> Tensor:
+    """In each range, the place from which the test of the values gives what is wanted."""
+    for _ in range(int((stop - start).max()).bit_length()):
+        middle = (start + stop) >> 1
+        tried = values.index_select(0, middle.clamp(max=len(values) - 1))
+        is_past = (test(tried) == wanted) | (start == stop)
+        start, stop = torch.where(is_past, start, middle + 1), torch.where(is_past, middle, stop)
+    return start
+
+
+def _after(steps: Sequence[Any], shape: Sequence[int], values: Tensor) -> Tensor:
+    values = values.view(shape)
+    for function, position, other, settings in steps:
+        values = function(*((other, values) if position else (values, other)), *settings)
+    return values.reshape(-1)
+
+
+def _is_lost(steps: Sequence[Any], shape: Sequence[int], sign: int, values: Tensor) -> Tensor:
+    """Whether a value of that sign turns into NaN before it is compared."""
+    return _after(steps[:-1], shape, values).isnan() & (values * sign > 0)
 
 
 def probe(

@@ -12,7 +12,7 @@ from torch.profiler import profile
 import fol
 from fol.runtime.truth.aggregators import Aggregator
 from tests.compiler.test_sizes import Centred, batch_sizes
-from tests.properties.harness import IN_TORCH
+from tests.properties.harness import IN_TORCH, as_if_huge
 
 BUDGET, SMALL = 1 << 22, 1 << 20
 
@@ -130,6 +130,17 @@ def test_a_range_rounds_as_its_comparisons_do_and_leaves_nan_out():
     theory = fol.compile("forall[mean] x, y where 0.1 <= y - x & y - x < 0.3: P(x)", max_instances=10**5)
     expected = p[((gaps >= 0.1) & (gaps < 0.3)).nonzero()[:, 0]].mean()
     torch.testing.assert_close(theory(Thing=times, P=p).sat, expected)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_range_leaves_out_the_difference_of_two_infinities(sign):
+    values, p = torch.tensor([0, 1, 2, 3, *[torch.inf] * 5, torch.nan]) * sign, torch.rand(10, 10)
+    guard = "x - y <= x" if sign > 0 else "x - y >= x"
+    theory = fol.compile(f"forall[mean] x, y where {guard} & x != y: P(x, y)", optimize=IN_TORCH)
+    x = values[:, None]
+    passes = ((x - values) * sign <= x * sign) & ~torch.eye(10, dtype=torch.bool)
+    with as_if_huge():
+        torch.testing.assert_close(theory(Thing=values, P=p).sat, p[passes].mean())
 
 
 def test_a_sample_of_pieces_weighs_each_by_its_instances():
