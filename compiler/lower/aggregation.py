@@ -11,7 +11,7 @@ from fol.errors import BindingError
 
 from ...runtime.truth import logs
 from ...runtime.truth import primitives as prims
-from ...runtime.truth.aggregators import Aggregate, Extreme, Mean, Opposite, Product, Reducer, Sum
+from ...runtime.truth.aggregators import Aggregate, Extreme, Mean, Opposite, Product, Reducer, Sum, Total
 from ...runtime.truth.logs import Side
 from ...runtime.truth.primitives import Trait
 from ..ir import build
@@ -116,7 +116,10 @@ class Aggregation:
 
     def _share(self, weights: Node, axes: Axes) -> Node:
         over = tuple(axis for axis in axes if axis in weights.axes)
-        return self.scope.share(weights, over) if over else pointwise(prims.WIDEN, weights)
+        if over and weights is self.scope.own_mask:
+            return self.scope.share(weights, over)
+        numbers = pointwise(prims.WIDEN, weights)
+        return self.scope.reduce(numbers, over, Total(False)) if over else numbers
 
 
 def _product(weights: list[Node]) -> Node:

@@ -25,9 +25,11 @@ _ONE = build.const([1.0], dtype=torch.float64)
 
 
 def mass_of(scope: Scope, weights: Node = NOTHING, exact: bool = False) -> Node:
-    """The sum of the weights of a scope's own instances. Unless it must be `exact`, it may contract."""
+    """The sum of the weights of a scope's own instances. A mask's may contract, unless it must be `exact`."""
     axes, masks = scope.own_axes, [mask for mask in scope.masks if mask.depth == scope.depth]
     run = masks[0].formula if len(masks) == 1 else None
+    # A share is a mean of truths, which stops at 1.
+    exact = exact or weights is not NOTHING or isinstance(run, InRun)
     if isinstance(run, InRun) and run.axis in axes and run.axis not in weights.axes:
         gaps = pointwise(prims.SUBTRACT, scope.indexes[run, "last"], scope.indexes[run, "first"])
         weights = build.chained(prims.MULTIPLY, [pointwise(prims.ADD, gaps, 1), weights])

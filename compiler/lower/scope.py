@@ -153,7 +153,7 @@ class Scope:
         return conjunction([mask, *(op(ops.HAS_ROWS, build.size_of(axis), device) for axis in lists)])
 
     def share(self, weights: Node, over: Axes) -> Node:
-        """The mean of a mask or of weights."""
+        """The mean of a mask."""
         numbers = pointwise(prims.WIDEN, weights)
         return replace(self, origin=self.origin._replace(title="guard")).reduce(
             numbers, over, Mean(in_log=False)

@@ -143,6 +143,15 @@ def test_a_range_leaves_out_the_difference_of_two_infinities(sign):
         torch.testing.assert_close(theory(Thing=values, P=p).sat, p[passes].mean())
 
 
+def test_a_piece_weighs_as_much_as_its_pairs_however_long_its_runs_are():
+    values = torch.tensor([0, 1, 1, 9, 0, 0, 0, 1, 9, 0, 1, 0, 0, 1.0])
+    p, x = torch.rand(14, 14, dtype=torch.float64), values[:, None]
+    theory = fol.compile("forall x, y where y - x >= x: P(x, y)", memory_budget=1500, optimize=IN_TORCH)
+    with as_if_huge():
+        loss = theory(Thing=values, P=p).loss
+    torch.testing.assert_close(loss, (1 - p[values - x >= x]).square().mean().sqrt())
+
+
 def test_a_sample_of_pieces_weighs_each_by_its_instances():
     source = "@sample(4000) forall[mean] x, y, z, w in D where E(x, y) & E(y, z) & E(z, w) & x.t < 200: P(x)"
     bindings = bindings_for(source, 600) | {"P": (torch.arange(600) == 0).float()}
