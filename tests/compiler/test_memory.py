@@ -12,7 +12,7 @@ from torch.profiler import profile
 import fol
 from fol.runtime.truth.aggregators import Aggregator
 from tests.compiler.test_sizes import Centred, batch_sizes
-from tests.properties.harness import IN_TORCH
+from tests.properties.harness import IN_TORCH, as_if_huge
 
 BUDGET, SMALL = 1 << 22, 1 << 20
 
@@ -92,6 +92,16 @@ def test_explain_gives_the_peak(source, rows):
         ("@sample(100) forall x, y in D where x.c = y.c: P(x) <-> P(y)", 0.4375),
         ("@sample(100) forall x, y, z, w in D where E(x, y) & E(y, z) & z.t = w.t: P(x) -> P(w)", 0.25),
         ("forall x, y in D where x.t < y.t & y.t < x.t + 5: P(x) -> P(y)", 0.25),
+        (
+            "forall x, y in D where x.t < y.t & y.t < x.t + 3: P(x) -> P(y)\n"
+            "forall x, y in D where x.t < y.t & y.t < x.t + 5: P(x) -> P(y)",
+            0.25,
+        ),
+        (
+            "forall x, y in D where y.t - x.t = 2: P(x) -> P(y)\n"
+            "forall x, y in D where y.t - x.t = 3: P(x) -> P(y)",
+            0.25,
+        ),
         ("forall x, y in D where y.t - x.t = 2: P(x) -> P(y)", 0.25),
         ("forall x, y in D where y.t > 1000 * x.t: P(x) -> P(y)", 0.25),
         ("forall x, y in D where E(x, y) | x = y: P(x) -> P(y)", 0.25),
@@ -107,12 +117,39 @@ def test_the_work_follows_what_passes(source, loss):
     assert theory(bindings).loss.item() == pytest.approx(loss, rel=1e-3)
 
 
+def test_a_long_at_most_one_stays_within_the_budget():
+    source = "family C(D) = 70\nforall x, y in D: at_most_one(C(x), P(y))"
+    bindings = {"C": (torch.rand(60, 70) / 50).requires_grad_(), "P": torch.rand(60)}
+    theory = fol.compile(source, memory_budget=BUDGET, optimize=IN_TORCH)
+    assert peak_of(lambda: theory(bindings).loss.backward()) < 2 * BUDGET
+
+
 def test_a_range_rounds_as_its_comparisons_do_and_leaves_nan_out():
     times = torch.cat([torch.arange(2100) * 0.1, torch.tensor([torch.nan, torch.inf, -torch.inf])])
     gaps, p = times - times[:, None], torch.rand(len(times))
     theory = fol.compile("forall[mean] x, y where 0.1 <= y - x & y - x < 0.3: P(x)", max_instances=10**5)
     expected = p[((gaps >= 0.1) & (gaps < 0.3)).nonzero()[:, 0]].mean()
     torch.testing.assert_close(theory(Thing=times, P=p).sat, expected)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_range_leaves_out_the_difference_of_two_infinities(sign):
+    values, p = torch.tensor([0, 1, 2, 3, *[torch.inf] * 5, torch.nan]) * sign, torch.rand(10, 10)
+    guard = "x - y <= x" if sign > 0 else "x - y >= x"
+    theory = fol.compile(f"forall[mean] x, y where {guard} & x != y: P(x, y)", optimize=IN_TORCH)
+    x = values[:, None]
+    passes = ((x - values) * sign <= x * sign) & ~torch.eye(10, dtype=torch.bool)
+    with as_if_huge():
+        torch.testing.assert_close(theory(Thing=values, P=p).sat, p[passes].mean())
+
+
+def test_a_piece_weighs_as_much_as_its_pairs_however_long_its_runs_are():
+    values = torch.tensor([0, 1, 1, 9, 0, 0, 0, 1, 9, 0, 1, 0, 0, 1.0])
+    p, x = torch.rand(14, 14, dtype=torch.float64), values[:, None]
+    theory = fol.compile("forall x, y where y - x >= x: P(x, y)", memory_budget=1500, optimize=IN_TORCH)
+    with as_if_huge():
+        loss = theory(Thing=values, P=p).loss
+    torch.testing.assert_close(loss, (1 - p[values - x >= x]).square().mean().sqrt())
 
 
 def test_a_sample_of_pieces_weighs_each_by_its_instances():
@@ -146,6 +183,36 @@ def test_recomputed_chunks_have_the_same_dropout_and_reach_what_a_function_hides
     by_doubled, by_gain, by_points = torch.autograd.grad(total, [doubled, gain, points])
     torch.testing.assert_close([by_doubled * 2, by_gain], [total, total], rtol=1e-5, atol=0)
     assert by_points.all()
+
+
+def test_recomputed_chunks_reach_hidden_weights_whose_results_go_on_through_torch():
+    gain, points = torch.ones((), requires_grad=True), torch.randn(120, 4)
+    net = fol.nn.MLP(8, hidden=[64])
+    theory = fol.compile(
+        "pred R(_, _)", {"R": lambda x, y: Hidden.apply(net(x, y), gain) / 2}, memory_budget=SMALL
+    )
+    total = theory.query("x, y: R(x, y)", Thing=points).sum()
+    torch.testing.assert_close(torch.autograd.grad(total, gain)[0], total)
+
+
+def test_recomputed_chunks_have_the_weights_of_a_functional_call():
+    points, net, found = torch.randn(120, 4), fol.nn.MLP(8, hidden=[64]), []
+    for budget in (SMALL, 1 << 30):
+        theory = fol.compile("forall x, y: R(x, y)", {"R": net}, memory_budget=budget, optimize=IN_TORCH)
+        weights = {name: each * 2 for name, each in theory.named_parameters()}
+        loss = torch.func.functional_call(theory, weights, (), {"Thing": points}).loss
+        found.append(torch.autograd.grad(loss, list(net.parameters())))
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize(("scale", "factor"), [(torch.mul, 1), (torch.mul, 0.5), (Hidden.apply, 0.5)])
+def test_a_callable_that_reads_something_else_in_the_backward_pass_is_refused(scale, factor):
+    gain, net = torch.ones((), requires_grad=factor == 1), fol.nn.MLP(8, hidden=[64])
+    theory = fol.compile("pred R(_, _)", {"R": lambda x, y: scale(net(x, y), gain)}, memory_budget=SMALL)
+    total = theory.query("x, y: R(x, y)", Thing=torch.randn(120, 4)).sum()
+    gain = gain * factor
+    with pytest.raises(fol.BindingError, match="was replaced between the call and its backward pass"):
+        total.backward()
 
 
 def test_a_change_of_plan_calls_no_grounding_twice():
