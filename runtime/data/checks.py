@@ -33,13 +33,13 @@ def domain_size(domain: int | Value, subject: Subject, columns: int | None) -> i
     if columns is not None and not (isinstance(domain, tuple | list) and len(domain) == columns):
         got = f"one of {len(domain)}" if isinstance(domain, tuple | list) else describe(domain)
         raise subject.mismatch(f"a tuple of {columns} tensors, for its paired rows", got)
-    return size
+    return subject.stands_for_any(size) if subject.size is None else size
 
 
 def axis_size(table: Tensor, axis: int, subject: Subject) -> int:
     if table.ndim <= axis:
         raise subject.mismatch("a table with an axis for each argument", describe(table))
-    return table.shape[axis]
+    return subject.stands_for_any(table.shape[axis])
 
 
 def check_table(

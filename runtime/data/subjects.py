@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fol.errors import BindingError, Span
+from fol.errors import BindingError, Span, TracingError
 
 from ..tensors.devices import moved
 
@@ -37,6 +37,12 @@ class Subject:
         """A check for a traced graph. TorchScript's and ONNX's have none."""
         if not torch.jit.is_tracing():
             torch._assert_async(holds.all(), self.role + " `" + self.name + "`: expected " + expected)
+
+    def stands_for_any(self, size: int) -> int:
+        """TorchScript's tracer keeps the branches that its example took, and 0 and 1 have their own."""
+        if isinstance(size, Tensor) and size < 2:
+            raise TracingError(f"an example with under two rows of {self}", self.span, "trace a larger one")
+        return size
 
     def mismatch(self, expected: str, got: str, help: str | None = None) -> BindingError:
         return BindingError(f"{self}: expected {expected}, got {got}", self.span, help)

@@ -20,6 +20,7 @@ def tuples_of(binding: Any, subject: Subject, positions: tuple[int, ...], *sizes
     if index.ndim != 2 or index.shape[0] != subject.arity or index.is_floating_point():
         expected = f"an integer tensor [{subject.arity}, tuples] or a bool table, to be traced"
         raise subject.mismatch(expected, describe(index))
+    subject.stands_for_any(index.shape[1])
     index = index.to(subject.device, torch.long)
     for position, size in zip(positions, sizes, strict=True) if subject.validate else ():
         subject.require((index[position] >= 0) & (index[position] < size), "rows of its domains")

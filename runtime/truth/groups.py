@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..tensors.reading import is_traced
 from ..tensors.sums import add_up, pick
@@ -31,15 +32,14 @@ class Groups(NamedTuple):
                 return add_up(values, dim, self.segments, self.size)
             shape = (*values.shape[:dim], self.size, *values.shape[dim + 1 :])
             index = self.segments.view(-1, *[1] * (values.ndim - dim - 1)).expand_as(values)
-            combined = _starts(values, shape, how).scatter_reduce(dim, index, values, how)
+            combined = values.new_full(shape, _STARTS[how]).scatter_reduce(dim, index, values, how)
             return combined if how == "prod" else combined.masked_fill(combined == _STARTS[how], 0)
         if how == "prod":
             for dim in self.dims:
                 values = values.prod(dim, keepdim=True)
             return values
         for dim in self.dims if how != "sum" and is_traced() else ():  # a later input may be empty
-            start = _starts(values, (*values.shape[:dim], 1, *values.shape[dim + 1 :]), how)
-            values = torch.cat([values, start], dim)
+            values = pad(values, [0, 0] * (values.ndim - dim - 1) + [0, 1], value=_STARTS[how])
         result: Tensor = getattr(values, how)(self.dims, keepdim=True)
         return result
 
@@ -90,8 +90,3 @@ def group(
     repeats = prod([shape[dim] for dim in dims if weights.shape[dim] == 1])
     mass = weights.sum(dims, keepdim=True)
     return Groups(dims, mass if repeats == 1 else mass * repeats, weights)
-
-
-def _starts(like: Tensor, shape: tuple[int, ...], how: Combination) -> Tensor:
-    """The older ONNX exporter reads a whole number in `new_full` as an int64."""
-    return like.new_ones(shape) * _STARTS[how] if is_traced() else like.new_full(shape, _STARTS[how])

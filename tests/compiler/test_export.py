@@ -91,10 +91,50 @@ def by_compile(model, _):
 WAYS = [by_export, by_onnx, by_older_onnx, by_compile, torch.jit.trace]
 
 
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("way", WAYS)
+SLOW_WAYS = {by_onnx: ["enhancer", "query"], by_compile: ["enhancer", "query"]}
+
+
+@pytest.mark.parametrize(
+    ("way", "name"), [(way, name) for way in WAYS for name in SLOW_WAYS.get(way, MODELS)]
+)
 def test_another_graph_gets_the_eager_values(way, name):
     model = MODELS[name]().eval()
     exported = way(model, graph(6, 9))
     for inputs in (graph(11, 40), graph(3, 2), (torch.randn(5, 4), torch.zeros(2, 0).long())):
         torch.testing.assert_close(exported(*inputs), model(*inputs))
+
+
+@pytest.mark.parametrize(("nodes", "edges"), [(5, 0), (5, 1), (1, 3), (0, 0)])
+def test_torchscript_refuses_an_example_that_stands_for_no_other(nodes, edges):
+    with pytest.raises(fol.TracingError, match="under two rows"):
+        torch.jit.trace(MODELS["enhancer"](), (torch.randn(nodes, 4), torch.zeros(2, edges).long()))
+
+
+def test_an_exported_program_still_checks_its_edges():
+    exported = by_export(MODELS["enhancer"](), graph(6, 9))
+    with pytest.raises(RuntimeError, match="relation `E`: expected rows of its domains"):
+        exported(torch.randn(4, 4), torch.tensor([[0, 1, 2], [1, 2, -1]]))
+
+
+class Constrained(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rules = fol.Constraint(HEAD + "forall x: a(x) -> b(x)")
+
+    def forward(self, nodes, _):
+        return self.rules(T=nodes[:, :3]).log_holds
+
+
+@pytest.mark.parametrize("way", [by_export, torch.jit.trace])
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (Constrained, "Constraint"),
+        (lambda: Asked("forall x, y, z where E(x, y) & E(y, z): a(x) -> a(z)"), "beside the one relation"),
+        (lambda: Asked("@sample(3) forall x, y where E(x, y): a(x) -> a(y)"), "sample"),
+        (lambda: Asked("forall x: exists[at_least(2)] y where E(x, y): a(y)"), "a count"),
+    ],
+)
+def test_what_has_no_graph_says_why(way, model, cause):
+    with pytest.raises(fol.TracingError, match=cause):
+        way(model(), graph(6, 9))

@@ -122,17 +122,6 @@ def test_data_stays_shared_if_a_state_dict_holds_the_same():
     assert theory().sat == 1
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
-def test_torch_jit_trace_is_refused():
-    enhancer = fol.Enhancer("forall x, y where E(x, y): P(x) -> P(y)", validate=False).requires_grad_(False)
-    theory = fol.compile("forall x, y where E(x, y): P(x) -> P(y)", validate=False)
-    inputs = torch.rand(4), torch.tensor([[0, 2, 3], [1, 3, 2]])
-    for function in (lambda p, e: enhancer(P=p, E=e)["P"], lambda p, e: theory(P=p, E=e).loss):
-        function(*inputs)
-        with pytest.raises(fol.Error, match=r"torch\.jit\.trace"):
-            torch.jit.trace(function, inputs)
-
-
 @pytest.mark.parametrize(
     "source", ["forall x: P(x)", "forall x: P(x.v) | Q(x.v)", "forall x: P(f(x)) | Q(f(x))"]
 )
