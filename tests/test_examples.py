@@ -42,8 +42,8 @@ def test_sudoku(figures):
 
 
 def test_regression(figures):
-    theory, least_squares = figures("regression")
-    assert theory > max(0.35, least_squares - 0.05)
+    ridge, alone, with_knowledge = figures("regression")
+    assert with_knowledge > max(0.3, ridge + 0.05, alone + 0.05)
 
 
 def test_clustering(figures):

@@ -135,7 +135,7 @@ class Pieces:
                 f"this quantifier would hold over {overflow.needed / 1e6:,.0f} MB, which is more than "
                 "memory_budget, as its aggregator must see all its values together",
                 self.plan.origin.span,
-                'declare the law "decomposable", or raise memory_budget',
+                'raise memory_budget; an aggregator of your own may instead declare the law "decomposable"',
             ) from None
         at = self.plan.names.index(overflow.window)
         start, stop = window[at].start, window[at].stop

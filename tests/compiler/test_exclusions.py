@@ -78,4 +78,4 @@ def test_the_other_uses_of_a_long_list():
     with pytest.raises(fol.SourceError, match="more than 64 clauses"):
         fol.Enhancer(source)
     with pytest.raises(fol.LimitError, match="needs each pair of these 3,000 operands"):
-        fol.Constraint(source.replace("70", "3000"))
+        fol.compile(source.replace("70", "3000"), logic="yager(2)")(C=torch.rand(1, 3000))

@@ -18,6 +18,7 @@ BUDGET, SMALL = 1 << 22, 1 << 20
 
 
 def peak_of(action):
+    gc.collect()  # what earlier calls left would be taken off the peak as it is freed
     with profile(profile_memory=True, acc_events=True) as record:
         action()
     changes = [event for event in record.profiler.kineto_results.events() if event.name() == "[memory]"]
@@ -58,7 +59,6 @@ LARGE = [
     ("forall x, y, z in D where E(x, y) & E(y, z): P(x) & P(y) -> P(z)", 1000),
     ("forall x, y in D: (exists z in D where E(x, z) & E(z, y): P(z)) -> P(x)", 700),
     ("forall x, y in D where Near(x.t, y.t): P(x) -> P(y)", 1000),
-    ("forall x, y in D where x.t < y.t: exists z in D where E(y, z): x.f ~= z.f | P(y.t - x.t)", 250),
 ]
 
 

@@ -82,8 +82,11 @@ def test_in_tiles(problem, budget):
 @examples(100)
 @given(problems(), ROOMS, st.sampled_from([IN_TORCH] * 7 + [True, False]))
 def test_in_pieces(problem, budget, optimize):
-    with as_if_huge():
-        check(problem, memory_budget=budget, optimize=optimize)
+    try:
+        with as_if_huge():
+            check(problem, memory_budget=budget, optimize=optimize)
+    except fol.LimitError as error:  # a count sees its values together, and a budget here is a few bytes
+        assert "values together" in str(error) and re.search(r"at_least|at_most|exactly", str(error))
 
 
 @examples(150)

@@ -6,7 +6,7 @@ from pygments.token import Comment, Error, Keyword, Name, Operator
 
 from fol.grammar import LARK, TEXTMATE
 from fol.highlight import FolLexer
-from fol.syntax.names import BUILT_IN
+from fol.syntax.names import BUILT_IN, COUNTS
 
 TERMINALS = re.findall(r'^[A-Z_]+(?:\.\d)?: (".*)', LARK.read_text(encoding="utf-8"), re.MULTILINE)
 SPELLINGS = [spelling for line in TERMINALS for spelling in re.findall(r'"([^"]+)"', line)]
@@ -46,7 +46,7 @@ def test_every_spelling_in_the_grammar_is_one_coloured_token(spelling):
 def test_textmate_knows_no_other_words():
     patterns = " ".join(re.sub(r"\\.|\[[^]]*]", " ", rule["match"]) for rule in RULES)
     words = {spelling.lstrip("@") for spelling in SPELLINGS if spelling[-1].isalpha()}
-    assert set(re.findall(r"[a-z_]{2,}", patterns)) == words | set(BUILT_IN)
+    assert set(re.findall(r"[a-z_]{2,}", patterns)) == words | {*BUILT_IN, *COUNTS}
 
 
 def test_words_that_are_not_keywords_here():

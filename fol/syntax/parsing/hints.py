@@ -70,6 +70,7 @@ def explain(before: list[Token], wrong: Token, expected: Set[str]) -> Diagnostic
     return (
         mistake.character()
         or mistake.bracket()
+        or mistake.comment()
         or mistake.operator()
         or mistake.keyword()
         or mistake.quantifier()
@@ -142,6 +143,12 @@ class _Mistake:
         dedented = starts_line(self.before[-1], wrong) and wrong.span.column <= self.before[0].span.column
         if wrong.type == END or dedented:
             return Diagnostic(f"this `{bracket.text}` is never closed", bracket.span, f"add `{closing}`")
+        return None
+
+    def comment(self) -> Diagnostic | None:
+        """Words after `//`, which no division has."""
+        if self.wrong.text[:1].isalnum() and len(self.before) > 1 and self.before[-2].text == "//":
+            return self.found("`//` divides, and a comment starts with `#`")
         return None
 
     def operator(self) -> Diagnostic | None:

@@ -1,0 +1,102 @@
+"""`at_least`, `at_most` and `exactly`, against values worked out without the compiler or the reference."""
+
+from itertools import product
+from math import prod
+
+import pytest
+import torch
+from scipy.stats import binom
+
+import fol
+
+KINDS = {"at_least": int.__ge__, "at_most": int.__le__, "exactly": int.__eq__}
+TRUTHS = [0.9, 0.7, 0.6, 0.25]
+SKILLS = "family Skill(P) = 4\n"
+
+
+def expected(logic, kind, count):
+    if logic == "product":
+        worlds = [world for world in product([0, 1], repeat=4) if KINDS[kind](sum(world), count)]
+        return sum(prod(t if on else 1 - t for t, on in zip(TRUTHS, world, strict=True)) for world in worlds)
+    if logic == "lukasiewicz":
+        least, more = (min(1, max(0, sum(TRUTHS) - k + 1)) for k in (count, count + 1))
+        return {"at_least": least, "at_most": 1 - more, "exactly": max(0, least - more)}[kind]
+    least, more = [1, *TRUTHS, 0, 0][count : count + 2]
+    return {"at_least": least, "at_most": 1 - more, "exactly": min(least, 1 - more)}[kind]
+
+
+@pytest.mark.parametrize(
+    ("logic", "space"),
+    [("product", "linear"), ("product", "log"), ("lukasiewicz", "linear"), ("godel", "linear")],
+)
+@pytest.mark.parametrize("form", ["forall p: {}({}, Skill(p))", "exists[{}({})] y in Y: Ill(y)"])
+def test_values(logic, space, form):
+    cases = list(product(KINDS, [0, 1, 3, 5]))
+    theory = fol.compile(SKILLS + "\n".join(form.format(*case) for case in cases), logic=logic, space=space)
+    table = torch.tensor(TRUTHS, dtype=torch.float64)
+    truths = theory({"Skill": table[None]} if "Skill" in form else {"Ill": table}).truths
+    assert truths.tolist() == pytest.approx([expected(logic, *case) for case in cases])
+
+
+@pytest.mark.parametrize("logic", ["product", "lukasiewicz", "godel", "yager(2)"])
+def test_crisp_operands_are_counted(logic):
+    theory = fol.compile(SKILLS + "forall p: at_most(2, Skill(p))", logic=logic)
+    skills = torch.tensor([[1.0, 1, 0, 0], [1, 1, 0, 1]])
+    assert theory.query("p: at_most(2, Skill(p))", Skill=skills).tolist() == [1, 0]
+
+
+def test_a_count_of_hundreds_is_binomial():
+    ill = torch.full((600,), 0.3, dtype=torch.float64, requires_grad=True)
+    truth = fol.compile("exists[at_least(190)] y: Ill(y)")(Ill=ill).sat
+    truth.backward()
+    assert truth.item() == pytest.approx(binom.sf(189, 600, 0.3))
+    assert ill.grad.tolist() == pytest.approx([binom.pmf(189, 599, 0.3)] * 600)
+
+
+def test_each_individual_counts_its_own_neighbours():
+    theory = fol.compile("forall x: exists[at_least(2)] y where Knows(x, y): Ill(y)")
+    knows = [(0, 1), (0, 2), (1, 2), (0, 1)]
+    found = theory.query(
+        "x: exists[at_least(2)] y where Knows(x, y): Ill(y)", Knows=knows, Ill=torch.tensor(TRUTHS)
+    )
+    assert found.tolist() == pytest.approx([0.7 * 0.6, 0, 0, 0])
+
+
+def test_a_constraint_counts_exactly():
+    rules = fol.Constraint("family Skill(P) = 60\nforall p: exactly(20, Skill(p))")
+    chances = torch.linspace(0.01, 0.45, 60, dtype=torch.float64)[None]
+    assert rules(Skill=chances).mode["Skill"][0].tolist() == [False] * 40 + [True] * 20
+    even = rules(Skill=torch.full_like(chances, 0.3))
+    assert even.log_holds.item() == pytest.approx(binom.logpmf(20, 60, 0.3))
+
+
+def test_an_enhancer_takes_the_clauses_of_a_count():
+    head, logits = "family F(N) = {a, b, c}\nforall x: ", torch.randn(5, 3)
+    clauses = "(a(x) | b(x)) & (a(x) | c(x)) & (b(x) | c(x))"
+    counted, written = (fol.Enhancer(head + body)(F=logits)["F"] for body in ("at_least(2, F(x))", clauses))
+    torch.testing.assert_close(counted, written)
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["pred at_least(_, _)\nforall x: at_least(2, x)", "const two\nforall x: at_least(two, x)"],
+)
+def test_a_file_with_its_own_at_least_keeps_its_meaning(source):
+    bindings = {"at_least": lambda count, x: x / count} | ({"two": 2} if "two" in source else {})
+    assert fol.compile(source, bindings, forall="mean")(Thing=torch.tensor([0.5, 1.5])).sat == 0.5
+
+
+@pytest.mark.parametrize(
+    ("build", "source", "cause"),
+    [
+        (fol.parse, "forall[at_least(2)] x: P(x)", "write `exists` before it"),
+        (fol.parse, "exists[at_most(1.5)] x: P(x)", "needs a whole number"),
+        (fol.parse, "@sample(4) exists[exactly(2)] x: P(x)", "cannot estimate a count"),
+        (fol.Enhancer, "exists[at_least(2)] x: P(x)", "over individuals has no form"),
+        (fol.Enhancer, "family F(N) = 40\nforall x: at_most(20, F(x))", "64"),
+    ],
+)
+def test_a_count_without_a_meaning_is_a_located_error(build, source, cause):
+    with pytest.raises(fol.SourceError, match=cause) as caught:
+        build(source)
+    assert "^" in str(caught.value)

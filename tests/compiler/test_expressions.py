@@ -1,0 +1,107 @@
+"""Bounds, truths as numbers, and what guards, sets and weights can say, on values worked out by hand."""
+
+from math import exp
+
+import pytest
+import torch
+
+import fol
+
+ILL, KNOWS = torch.tensor([0.9, 0.8, 0.1, 0.3]), [(0, 1), (0, 2), (1, 2), (1, 3), (2, 0)]
+
+
+def test_a_bound_is_one_until_it_is_passed_and_pulls_only_the_excess():
+    values = torch.tensor([[0.5, 1.0], [4.0, 5.0], [3.0, -7.0]], requires_grad=True)
+    theory = fol.compile("forall x: x ~<= 1")
+    below, above = theory.query(["x: x ~<= 1", "x: x ~>= 1"], Thing=values)
+    assert below.tolist() == pytest.approx([1, exp(-5), exp(-2)])
+    assert above.tolist() == pytest.approx([exp(-0.5), 1, exp(-8)])
+    below.log().sum().backward()
+    torch.testing.assert_close(values.grad, torch.tensor([[0, 0], [-0.6, -0.8], [-1, 0]]))
+
+
+def test_a_truth_stands_for_a_number():
+    share = "(exists[mean] y where Knows(x, y): Ill(y))"
+    theory = fol.compile(f"pred Ill(_)\nforall x: {share} >= 0.4", {"Ill": ILL, "Knows": KNOWS})
+    assert theory.query(f"x: {share} >= 0.4").tolist() == [1, 0, 1, 0]
+    assert theory.query("x: Ill(x) ~<= 0.3").tolist() == pytest.approx([exp(-0.6), exp(-0.5), 1, 1])
+    assert theory.query("forall[min] x where Ill(x) > 0.5: Ill(x)").item() == pytest.approx(0.8)
+
+
+def test_floor_division_finds_the_rows_of_a_board():
+    theory = fol.compile("forall x: x // 2 = 0")
+    cells = torch.tensor([-3, -1, 0, 1, 2])
+    assert theory.query("x, y: x // 2 = y // 2", Thing=cells).sum(1).tolist() == [1, 1, 2, 2, 1]
+    assert theory.query("x: x // 2 = -2", Thing=cells).tolist() == [1, 0, 0, 0, 0]
+
+
+PREVIOUS = """
+relation Real(T)
+forall s, t in T where Real(s) & Real(t) & s < t & ~(exists u in T: Real(u) & s < u & u < t): P(s) -> P(t)
+"""
+
+
+def test_a_guard_finds_the_previous_real_token():
+    real, truths = torch.tensor([True, False, True, True]), torch.tensor([0.9, 0.1, 0.6, 0.5])
+    assert fol.compile(PREVIOUS, forall="prod")(Real=real, P=truths).sat.item() == pytest.approx(0.64 * 0.7)
+    obeying = 0.1 * 0.4 + 0.1 * 0.6 * 0.5 + 0.9 * 0.6 * 0.5
+    assert fol.Constraint(PREVIOUS)(Real=real, P=truths).log_holds.exp().item() == pytest.approx(obeying)
+    logits, listed = truths.logit(), fol.Enhancer("forall s, t where E(s, t): P(s) -> P(t)")
+    moved = fol.Enhancer(PREVIOUS)(Real=real, P=logits)["P"]
+    torch.testing.assert_close(moved, listed(E=[(0, 2), (2, 3)], P=logits)["P"])
+
+
+def test_a_quantifier_ranges_over_the_names_of_a_for():
+    source = """
+    family Tag(_) = {O, BP, IP, BL, IL}
+    for (B, I) in {(BP, IP), (BL, IL)}: forall x: exists[sum] k in {B, I}: Tag(x, k)
+    """
+    truths = fol.compile(source)(Tag=torch.tensor([[0.1, 0.2, 0.4, 0.05, 0.25]])).truths
+    assert truths.tolist() == pytest.approx([0.6, 0.3])
+
+
+MINED = "family F(_) = 3\n@weight(w) mined: for c in F: forall x: c(x)"
+
+
+def test_each_axiom_of_a_for_has_its_weight():
+    truths, weights = torch.tensor([[0.2, 0.5, 0.8]]), torch.tensor([3.0, 0, 1], requires_grad=True)
+    sat = fol.compile(MINED, sat="mean")(F=truths, w=weights).sat
+    sat.backward()
+    assert sat.item() == pytest.approx(0.35)
+    assert weights.grad[2].item() == pytest.approx((0.8 - 0.35) / 4)
+    assert fol.Constraint(MINED)(F=truths, w=weights).log_holds.exp().item() == pytest.approx(0.16)
+    with pytest.raises(fol.BindingError, match=r"`w`.*3"):
+        fol.compile(MINED)(F=truths, w=torch.ones(2))
+
+
+def test_violations_name_their_individuals():
+    theory = fol.compile("rule: forall x in Country: Large(x)", {"Large": torch.tensor([0.9, 0.2, 0.7])})
+    found = theory.violations(k=1, names={"Country": ["Chad", "[b]Peru", "Mali"]})
+    assert found["rule"][0].individuals == {"x": "[b]Peru"} and "[b]Peru" in str(found)
+    for names, cause in [({"Country": ["Chad"]}, "3 individuals"), ({"Countr": []}, "`Country`")]:
+        with pytest.raises(ValueError, match=cause):
+            theory.violations(names=names)
+
+
+def test_mean_moves_do_not_grow_with_the_graph():
+    source, logits = "forall x, y where x != y: P(x) -> Q(y)", torch.zeros(200)
+    summed, mean = (fol.Enhancer(source, moves=moves)(P=logits, Q=logits)["P"] for moves in ("sum", "mean"))
+    assert summed.tolist() == pytest.approx([-0.25 * 199] * 200)
+    assert mean.tolist() == pytest.approx([-0.25] * 200)
+
+
+@pytest.mark.parametrize(
+    ("build", "source", "cause"),
+    [
+        (fol.Constraint, "forall x: f(x) ~<= 1", "matter of degree"),
+        (fol.Constraint, "pred P(_)\nforall x: P(x) > 0.5", "a truth as a number"),
+        (fol.Enhancer, "forall x: P(x) | f(x) ~>= 1", "~>="),
+        (fol.parse, "forall x where x ~<= 1: P(x)", "compare with `<=`"),
+        (fol.parse, "forall x where (exists[mean] y: E(x, y)): P(x)", "crisp, and can only count"),
+        (fol.parse, "forall x: P(x) // all of them", "#"),
+    ],
+)
+def test_what_has_no_meaning_is_a_located_error(build, source, cause):
+    with pytest.raises(fol.SourceError, match=cause) as caught:
+        build(source)
+    assert "^" in str(caught.value)
