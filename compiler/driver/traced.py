@@ -83,12 +83,12 @@ def _place(known: list[Any], item: object) -> int:
 @contextmanager
 def _outside_the_trace() -> Iterator[None]:
     state = torch._C._get_tracing_state()
-    torch._C._set_tracing_state(None)
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
     try:
         with _disable_current_modes():
             yield
     finally:
-        torch._C._set_tracing_state(state)
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
 
 
 def _is_dynamic(results: Sequence[Node]) -> bool:

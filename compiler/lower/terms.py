@@ -187,7 +187,9 @@ class Terms(ABC):
             case core.Constant(name):
                 pool = op(ops.MERGE_AXES, self.inputs.value(name, floats), 0, axes=(ROWS,))
                 return Pooled(pool, const([0]), node_of(1), pool)
-            case core.Field(record, key) | core.Index(record, core.Number(key)):
+            case core.Field(record, key) | core.Index(record, core.Number(key)) if not self._is_computed(
+                term
+            ):
                 return self._field(self.pooled(record, scope), key, scope)
             case core.DetachTerm(operand):
                 inner = self.pooled(operand, scope, floats)
@@ -201,13 +203,10 @@ class Terms(ABC):
             case core.Arithmetic(symbol, left, right):
                 floats = self._float_type([term], scope, floats)
                 function = op(ops.ON_ROWS, ops.ARITHMETIC, symbol, floats, scope.span)
-                operands = [self.pooled(side, scope, floats) for side in (left, right)]
-                return self._operation(symbol, function, operands, scope)
+                return self._operation(symbol, function, [left, right], scope, floats)
             case core.Index(vector, position):
                 function = op(ops.ON_ROWS, ops.COMPONENT, scope.span)
-                return self._operation(
-                    "[]", function, [self.pooled(vector, scope), self.pooled(position, scope)], scope
-                )
+                return self._operation("[]", function, [vector, position], scope, WIDEST)
         raise NotImplementedError(term)
 
     def call(
@@ -249,17 +248,24 @@ class Terms(ABC):
                 )
         callee, domains = self.inputs.binding(name), filter(None, map(self.inputs.individuals, scope.domains))
         nearby = self._float_type(arguments, scope, op(ops.FLOAT_TYPE, self.inputs.float_type, *domains))
+        pooled, recipes = self._arguments(arguments, scope, op(ops.FLOAT_TYPE, nearby, callee))
+        return self.call(callee, self.inputs.subject(name), pooled, scope, where, recipes)
+
+    def _arguments(
+        self, terms: Sequence[Term], scope: Scope, floats: Node
+    ) -> tuple[list[Pooled], list[_Recipe]]:
         pooled: list[Pooled] = []
-        recipes = [
-            self._recipe(each, scope, op(ops.FLOAT_TYPE, nearby, callee), pooled) for each in arguments
-        ]
-        are_plain = len(pooled) == len(arguments)
-        return self.call(
-            callee, self.inputs.subject(name), pooled, scope, where, () if are_plain else recipes
-        )
+        recipes = [self._recipe(each, scope, floats, pooled) for each in terms]
+        return pooled, [] if len(pooled) == len(terms) else recipes
+
+    def _is_computed(self, term: Term) -> bool:
+        """Whether it picks from vectors that would otherwise be held for every combination."""
+        return isinstance(term, core.Index) and isinstance(term.vector, core.Arithmetic)
 
     def _recipe(self, term: Term, scope: Scope, floats: Node, operands: list[Pooled]) -> "_Recipe":
         """Arithmetic is done on the rows that the callable gets, chunk by chunk. It adds to `operands`."""
+        if isinstance(term, core.DetachTerm) and isinstance(inner := term.operand, core.Arithmetic):
+            term = replace(inner, left=_detached(inner.left), right=_detached(inner.right))
         if not isinstance(term, core.Arithmetic) or self.is_integer(term):
             operands.append(self.pooled(term, scope, floats))
             return _Recipe(node_of(len(operands) - 1), None)
@@ -284,11 +290,14 @@ class Terms(ABC):
         pool = op(ops.MERGE_AXES, self.inputs.table(name), len(arguments), axes=(ROWS,))
         return Pooled(pool, build.ravel(self.table_indexes(name, arguments, scope)), NOTHING, pool)
 
-    def _operation(self, name: str, function: Node, operands: Sequence[Pooled], scope: Scope) -> Pooled:
+    def _operation(
+        self, name: str, function: Node, terms: Sequence[Term], scope: Scope, floats: Node
+    ) -> Pooled:
         subject = self._operations.setdefault(
             name, Subject(name, "function", scope.span, self.inputs.device, 2)
         )
-        return self.call(function, subject, operands, scope)
+        operands, recipes = self._arguments(terms, scope, floats)
+        return self.call(function, subject, operands, scope, recipes=recipes)
 
     def _field(self, record: Pooled, key: str | float, scope: Scope) -> Pooled:
         pool = op(
@@ -344,6 +353,10 @@ class Terms(ABC):
             case core.Number(value) | Slot(values=(value, *_)):
                 return isinstance(value, int)
         return isinstance(term, core.Row)
+
+
+def _detached(term: Term) -> Term:
+    return term if isinstance(term, core.Number | Slot) else core.DetachTerm(term)
 
 
 def _operands(term: Term) -> Iterator[Term]:

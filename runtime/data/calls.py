@@ -163,9 +163,9 @@ def _call_on_nothing(grounding: Callable[..., Any], subject: Subject, arguments:
             # A dense gradient, even of zeros, would stop the optimizer of a sparse embedding.
             sparse = {id(module.weight) for module in modules if getattr(module, "sparse", False) is True}
             linked = [leaf for leaf in linked if id(leaf) not in sparse]
-    zero = sum(
+    zero: Tensor | int = sum(
         tensor.unsqueeze(0)[:0].sum().to(subject.device)
         for tensor in linked
-        if tensor.requires_grad and not isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
+        if tensor.requires_grad and not isinstance(tensor, torch.nn.UninitializedParameter)
     )
     return map_value(lambda leaf: leaf.detach() + zero if leaf.is_floating_point() else leaf, output)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..tensors.bounds import at_most
-from ..tensors.reading import readable
+from ..tensors.reading import is_tracing, readable
 from .primitives import Primitive, Trait, complement
 from .scalars import Scalar, greater, lesser, where, with_slopes
 
@@ -50,7 +50,7 @@ def finish_log(logs: Tensor) -> Tensor:
 
 def expm1(logs: Tensor) -> Tensor:
     """The older exporter to ONNX lacks it."""
-    return (logs.double().exp() - 1).to(logs.dtype) if torch.jit.is_tracing() else logs.expm1()
+    return (logs.double().exp() - 1).to(logs.dtype) if is_tracing() else logs.expm1()
 
 
 def one_minus_exp(logs: Tensor) -> Tensor:

@@ -53,7 +53,7 @@ def slopes_of(value, bindings):
 LARGE = [
     ("forall x, y in D: S(x.f, y.f) -> ~N(x.f)", 350),
     ("forall x, y in D where x != y: S(x.f, y.f) -> P(y)", 300),
-    ("forall x, y in D: N(x.f - y.f) -> P(y)", 500),
+    ("forall x, y in D: N(x.f - detach(x.f * y.f)) -> P(y)", 400),
     ("forall x, y in D where x.c = y.c: N(x.f) <-> N(y.f)", 800),
     ("forall a, p, q in D where a.c = p.c & a.c != q.c: S(a.f, p.f) & ~S(a.f, q.f)", 120),
     ("forall x, y, z in D where E(x, y) & E(y, z): P(x) & P(y) -> P(z)", 1000),
@@ -72,6 +72,13 @@ def test_a_large_call_stays_within_twice_the_budget_and_keeps_its_values(source,
 
     assert peak_of(lambda: run(BUDGET)) < 2 * BUDGET < peak_of(lambda: run(1 << 34))
     torch.testing.assert_close(*found, rtol=2e-3, atol=1e-7)
+
+
+def test_a_component_of_computed_vectors_holds_no_vectors():
+    theory, rows = fol.compile("forall x, y: P((x - y)[1])", memory_budget=BUDGET), torch.rand(150, 256)
+    found = []
+    assert peak_of(lambda: found.append(theory(P=torch.sigmoid, Thing=rows).loss)) < 2 * BUDGET
+    torch.testing.assert_close(found[0], (rows[:, 1] - rows[:, 1, None]).sigmoid().square().mean().sqrt())
 
 
 @pytest.mark.parametrize(("source", "rows"), LARGE[:2] + LARGE[3:5])
