@@ -22,7 +22,7 @@ _HOMES = {
         "SourceWarning",
         "TracingError",
     ],
-    "fol.syntax": ["KnowledgeBase", "load", "parse", "parse_formula"],
+    "fol.syntax": ["KnowledgeBase", "adapt", "load", "parse", "parse_formula"],
     "fol.rule_files": ["convert"],
     "fol.runtime.truth.aggregators": ["Aggregator"],
     "fol.runtime.truth.logics": ["Logic"],
@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from fol.runtime.truth.aggregators import Aggregator as Aggregator
     from fol.runtime.truth.logics import Logic as Logic
     from fol.syntax import KnowledgeBase as KnowledgeBase
+    from fol.syntax import adapt as adapt
     from fol.syntax import load as load
     from fol.syntax import parse as parse
     from fol.syntax import parse_formula as parse_formula

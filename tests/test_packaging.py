@@ -22,7 +22,7 @@ PACKAGES = ["fol", "grammar", "compiler", "runtime", "examples"]
 LAYERS = {
     "": "errors grammar, files, syntax, highlight rule_files, runtime, nn, compiler, cli testing training, "
     "examples __main__",
-    "syntax": "names limits core, tree report, knowledge, parsing checking, printing, reading",
+    "syntax": "names limits core, tree report, knowledge, parsing checking, printing, reading adapting",
     "runtime": "thresholds, limits, tensors, networks truth, data, joins, kernels loops, circuits execute",
     "compiler": "setting options circuits, ir rewrite, lower passes, backend, pipeline, driver, api",
     "testing": "reference, strategies, agreement equivalence laws",

@@ -1,6 +1,6 @@
 """A theory's tasks: its truths, its queries and its violations."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -12,7 +12,8 @@ from torch import Tensor
 
 from fol.errors import Diagnostic, OptionError, Source, SourceError, Span, did_you_mean
 from fol.syntax import parse_query
-from fol.syntax.knowledge import KnowledgeBase, Statement, Symbol
+from fol.syntax.core import AggregatorSpec, Quantifier, Variable
+from fol.syntax.knowledge import KnowledgeBase, Query, Statement, Symbol
 from fol.syntax.limits import retry_if_deep
 
 from ...runtime.tensors.reading import is_traced, readable
@@ -23,8 +24,10 @@ from ..lower.satisfaction import lower_theory
 from ..options import Options, Semantics
 from ..pipeline import Task, simplify
 from ..rewrite.batch_axioms import Batch, batch_axioms
+from ..rewrite.hoist_relations import leading_foralls
 from ..rewrite.usage import Usage
 from .result import Directory
+from .sources import named_axioms
 from .violations import ViolationFinder
 
 
@@ -49,6 +52,7 @@ class Compiled:
         self._without = lru_cache(16)(self._driver)
         self.directory = Directory(knowledge.axioms, semantics)
         self.queries = lru_cache(256)(partial(_query_driver, knowledge, symbols, semantics))
+        self.instances = lru_cache(16)(partial(_instance_driver, knowledge, symbols, semantics))
         self.key, self.traced = uuid4().hex, list[Driver]()
         DRIVERS[self.key] = self
         self.finder = lru_cache(4)(partial(ViolationFinder, knowledge, symbols, semantics))
@@ -102,6 +106,33 @@ def _query_driver(
         first = symbols.setdefault(name, symbol)
         if (first.role, first.signature) != (symbol.role, symbol.signature):
             raise SourceError([Diagnostic(f"`{name}` means something else in another query", symbol.span)])
+    return _answering(queries, symbols, semantics)
+
+
+@retry_if_deep
+def _instance_driver(
+    knowledge: KnowledgeBase,
+    symbols: Mapping[str, Symbol],
+    semantics: Semantics,
+    names: tuple[str, ...] | None,
+) -> tuple[list[str], Driver]:
+    axioms, queries = named_axioms(knowledge.axioms, names), []
+    for axiom in axioms:
+        quantifiers, body = leading_foralls(axiom.formula)
+        for outer in reversed(quantifiers):
+            # Over one individual: the body where the guard holds, and 1 elsewhere.
+            one = Variable("", outer.variables[0].domain, among=(0,))
+            body = (
+                Quantifier("forall", (one,), outer.guard, body, AggregatorSpec("min"))
+                if outer.guard
+                else body
+            )
+        head = tuple(variable for outer in quantifiers for variable in outer.variables)
+        queries.append(Query(head, body, symbols, axiom.statement.span))
+    return [axiom.name for axiom in axioms], _answering(queries, symbols, semantics)
+
+
+def _answering(queries: Sequence[Query], symbols: Mapping[str, Symbol], semantics: Semantics) -> Driver:
     batches = [
         Batch(simplify(query.formula, symbols, semantics), None, [at], Statement("", query.span), "")
         for at, query in enumerate(queries)

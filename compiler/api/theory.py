@@ -73,6 +73,18 @@ class Theory(nn.Module):
         answers = driver.run(self._bind(bindings, more, driver.task.usage.symbols), Mode(self.validate))
         return answers[0] if isinstance(text, str) else list(answers)
 
+    def instances(
+        self, bindings: Bindings | None = None, /, axioms: Sequence[str] | None = None, **more: Any
+    ) -> dict[str, Tensor]:
+        """For each axiom its truths, with an axis for each variable of its leading `forall`s.
+
+        They are 1 where a guard fails. `axioms` names statements, or single axioms of a `for`.
+        """
+        chosen = (axioms,) if isinstance(axioms, str) else None if axioms is None else tuple(axioms)
+        names, driver = self._compiled.instances(chosen)
+        answers = driver.run(self._bind(bindings, more, driver.task.usage.symbols), Mode(self.validate))
+        return dict(zip(names, answers, strict=True))
+
     def violations(
         self, bindings: Bindings | None = None, /, k: int = 5, names: Any = None, **more: Any
     ) -> Violations:

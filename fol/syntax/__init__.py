@@ -3,6 +3,7 @@
 The stages are `parsing`, `checking` and `printing`. `reading` runs them, and the other modules are shared.
 """
 
+from fol.syntax.adapting import adapt
 from fol.syntax.checking.checker import require_positive_weight
 from fol.syntax.knowledge import KnowledgeBase
 from fol.syntax.names import quote
@@ -14,6 +15,7 @@ __all__ = [
     "KnowledgeBase",
     "Sets",
     "SourceLike",
+    "adapt",
     "declarations",
     "load",
     "parse",

@@ -4,11 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from types import MappingProxyType
 from typing import Any, Literal, TypeVar
 
 from fol.errors import Diagnostic, Span
 from fol.syntax import tree
-from fol.syntax.core import Expression, Formula, Individual, Variable, children
+from fol.syntax.core import (
+    Apply,
+    Atom,
+    Constant,
+    Expression,
+    Formula,
+    Individual,
+    Variable,
+    children,
+    descendants,
+)
 from fol.syntax.names import COUNTS
 
 _Node = TypeVar("_Node")
@@ -49,6 +60,8 @@ class Axiom:
     name: str
     formula: Formula
     statement: Statement
+    # Of its `for`, in the order of the names. A label without a name is its position.
+    values: tuple[str | int, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +111,24 @@ class KnowledgeBase:
     warnings: tuple[Diagnostic, ...]
     statements: tuple[tree.Assertion | tree.Declaration, ...] = ()  # includes and Python's sets written in
     namespace: Namespace | None = None  # for queries
+
+    @property
+    def sets(self) -> Mapping[str, tuple[Element, ...]]:
+        """Those of the source and of Python."""
+        return MappingProxyType(self.namespace.sets if self.namespace else {})
+
+    def mentions(self, axiom: Axiom) -> frozenset[str]:
+        """The names of the symbols, labels and individuals in it, once its `def`s and sets are expanded."""
+        names: set[str] = set()
+        for node in descendants(axiom.formula):
+            match node:
+                case Atom(name) | Apply(name) | Constant(name) | Variable(domain=name):
+                    names.add(name)
+                case Individual(domain, row):
+                    names.update(self.symbols[domain].members[row : row + 1])
+            if isinstance(node, Variable) and (members := self.symbols[node.domain].members):
+                names.update(members if node.among is None else map(members.__getitem__, node.among))
+        return frozenset(names)
 
     def __str__(self) -> str:
         return "".join(f"{statement}\n" for statement in self.statements)

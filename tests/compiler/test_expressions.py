@@ -105,3 +105,10 @@ def test_what_has_no_meaning_is_a_located_error(build, source, cause):
     with pytest.raises(fol.SourceError, match=cause) as caught:
         build(source)
     assert "^" in str(caught.value)
+
+
+def test_instances_are_tables_that_a_guard_protects():
+    source = "a: forall x: forall y where y < x: P(x - 1) -> P(y)\nb: exists[max] x: P(x)\nc: forall x: Q(x)"
+    found = fol.compile(source).instances(P=torch.tensor([0.5, 1, 0]), axioms=["b", "a"])
+    assert list(found) == ["a", "b"] and found["b"] == 1
+    assert found["a"].tolist() == [[1, 1, 1], [0.75, 1, 1], [0.5, 1, 1]]

@@ -146,9 +146,8 @@ class _Checker:
             return self.formulas.in_frame(Frame(bindings), node.formula)
 
         for positions in combinations.positions:
-            name = statement.name
+            name, values = statement.name, combinations.values(positions)
             if node.loop:
-                values = combinations.values(positions)
                 for binding, value in zip(in_order, values, strict=True):
                     binding.meaning = value
                 name = f"{name}[{','.join(map(label_of, values))}]"
@@ -159,7 +158,8 @@ class _Checker:
                 self.report.error("`@sample` needs an outermost quantifier", node.span, advice)
             elif statement.sample and getattr(formula, "counts", None):
                 self.report.error("a sample cannot estimate a count", node.span, "remove `@sample`")
-            axioms.append(Axiom(name, formula, statement))
+            plain = tuple(each if isinstance(each, str) else each.row for each in values)
+            axioms.append(Axiom(name, formula, statement, plain))
         if axioms and node.loop:
             compared = tree.free_names(node.loop.condition) if node.loop.condition else set()
             for name, binding in bindings.items():
