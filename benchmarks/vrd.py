@@ -26,15 +26,17 @@ from fol.examples.vrd import experiment
 from fol.examples.vrd import ltn as recipe
 from fol.examples.vrd.generated import generate_dataset
 from fol.examples.vrd.geometry import Geometry
-from fol.examples.vrd.knowledge import kinds_of_classes, listed, members
+from fol.examples.vrd.knowledge import Knowledge
 from fol.examples.vrd.loading import load_dataset
 from fol.examples.vrd.model import Settings
 from fol.examples.vrd.pairs import Pairs
+from fol.examples.vrd.rule_set import built_in_rules
 from fol.examples.vrd.sampling import Sampler
 from fol.examples.vrd.scenes import Dataset
 
 ROWS_PER_AXIOM = 100
-CLASSES, PREDICATES = len(members("Class")), len(members("Rel"))
+KNOWLEDGE = Knowledge(built_in_rules().vocabulary)
+CLASSES, PREDICATES = len(KNOWLEDGE.classes), len(KNOWLEDGE.predicates)
 # A model, and a function that gives the sat of the next step.
 SetUp = tuple[nn.Module, Callable[[], Tensor]]
 
@@ -77,13 +79,17 @@ class PeerTheory(nn.Module):
         self.mean = operators.AggregPMean(p=-1)
         self.forall = ltn.Quantifier(self.mean, quantifier="f")
         self.constraints = [
-            (members("Rel").index(r), self._kind(kind, 0 if name.startswith("subject") else CLASSES))
-            for name, (r, kind) in listed("constraints")
+            (
+                KNOWLEDGE.predicates.index(str(axiom.values[0])),
+                self._kind(axiom.values[1], axiom.statement.name),
+            )
+            for axiom in KNOWLEDGE.base("constraints").axioms
         ]
 
     @staticmethod
-    def _kind(kind: str, start: int) -> Any:
-        classes = kinds_of_classes()[:, members("Kind").index(kind)]
+    def _kind(kind: object, statement: str) -> Any:
+        classes = KNOWLEDGE.kinds[:, KNOWLEDGE.rules.members("Kind").index(kind)]
+        start = 0 if statement.startswith("subject") else CLASSES
         return ltn.Predicate(func=lambda vectors: vectors[:, start : start + CLASSES] @ classes)
 
     def forward(
@@ -132,8 +138,8 @@ def peer_shared_batch(model: recipe.LogicTensorNetwork, sampler: Sampler) -> Set
 
 
 def compiled(model: recipe.LogicTensorNetwork, sampler: Sampler, grounding: nn.Module | None = None) -> SetUp:
-    theory = recipe.compile_theory(model.settings, grounding or model.relations)
-    return theory, lambda: theory(recipe.draw_bindings(sampler)).sat
+    theory = model.theory(grounding or model.relations)
+    return theory, lambda: theory(model.draw_bindings(sampler)).sat
 
 
 def compiled_dense(model: recipe.LogicTensorNetwork, sampler: Sampler) -> SetUp:
@@ -160,13 +166,16 @@ def _timing(seconds: float) -> Timing:
 
 
 def _dataset(folder: Path | None) -> Dataset:
-    return generate_dataset() if folder is None else load_dataset(folder)
+    dataset = generate_dataset() if folder is None else load_dataset(folder)
+    if dataset.source == "other":
+        raise SystemExit(f"{folder} does not hold the Visual Relationship Dataset")
+    return dataset
 
 
 def time_step(name: str, folder: Path | None, steps: int) -> Timing:
     """The median time of a training step, after one that warms up."""
     torch.manual_seed(0)
-    model = recipe.LogicTensorNetwork(Settings(model="ltn"))
+    model = recipe.LogicTensorNetwork(Settings(model="ltn"), KNOWLEDGE)
     module, sat = SET_UPS[name](model, Sampler(Pairs(_dataset(folder).train), seed=0))
     optimizer = recipe.rmsprop(list(module.parameters()))
     moments = []
@@ -197,7 +206,7 @@ def main(words: Sequence[str] | None = None) -> None:
         timings = [pool.submit(time_step, n, arguments.data, arguments.timed_steps).result() for n in SET_UPS]
         whole = pool.submit(time_whole_run, arguments.data, arguments.steps).result()
 
-    axioms = 2 * PREDICATES + len(listed("constraints"))
+    axioms = 2 * PREDICATES + len(KNOWLEDGE.base("constraints").axioms)
     source = "VRD" if arguments.data else "GENERATED scenes"
     print(f"{axioms} axioms on {source}, {torch.get_num_threads()} threads.\n")
     print("| set-up | ms per step | peak MB | gain over the row above |\n|---|---|---|---|")

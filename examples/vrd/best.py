@@ -12,7 +12,7 @@ import fol
 
 from .frequency import CountingModel
 from .geometry import RICH_FEATURES
-from .knowledge import members
+from .knowledge import Knowledge
 from .model import Settings
 from .pairs import CONTEXT_FEATURES, Pairs
 from .predictor import Predictor, kind_logits, warm_up_and_decay
@@ -59,19 +59,19 @@ class Schedule:
 
 
 class Member(Predictor):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, knowledge: Knowledge) -> None:
         rules = settings.rules
         # Expectations stand in for missing labels; with all the labels they add nothing.
         expects = rules and settings.label_share < 1
         clauses = "expectations" if expects else "common_sense" if rules else None
-        super().__init__(clauses, INITIAL_WEIGHT, loss="paraphrases" if rules else "supervision")
+        super().__init__(knowledge, clauses, INITIAL_WEIGHT, loss="paraphrases" if rules else "supervision")
         self.expects = expects
         # Without rules the network has the same shape, but is told nothing about kinds.
-        self.register_buffer("kinds", kind_logits() * rules)
-        self.subjects, self.objects = (fol.nn.Embedding(len(members("Class")), EMBEDDING) for _ in range(2))
+        self.register_buffer("kinds", kind_logits(knowledge) * rules)
+        self.subjects, self.objects = (fol.nn.Embedding(len(knowledge.classes), EMBEDDING) for _ in range(2))
         self.network = fol.nn.MLP(
-            RICH_FEATURES + CONTEXT_FEATURES + 2 * (EMBEDDING + len(members("Kind"))),
-            len(members("Rel")) + 1,
+            RICH_FEATURES + CONTEXT_FEATURES + 2 * (EMBEDDING + knowledge.kinds.shape[1]),
+            len(knowledge.predicates) + 1,
             hidden=HIDDEN,
             activation=nn.SiLU,
             dropout=DROPOUT,
@@ -80,14 +80,14 @@ class Member(Predictor):
         self.noise = 0.0
 
     def base_logits(self, pairs: Pairs, rows: Tensor) -> Tensor:
-        geometry, (first, second) = pairs.rich_features[rows], pairs.classes(rows)
+        geometry, (first, second) = pairs.geometry(rows).rich_features().float(), pairs.classes(rows)
         classes = [self.subjects(first), self.objects(second)]
         if self.training:
             geometry = geometry + self.noise * torch.randn_like(geometry)
             # Hiding a whole class makes the network learn what carries over to unseen triples.
             classes = [vectors * (torch.rand(len(rows), 1) >= CLASS_DROPOUT) for vectors in classes]
         kinds = [2.0 * (self.kinds[labels] > 0) for labels in (first, second)]
-        logits: Tensor = self.network(geometry, pairs.context[rows], *classes, *kinds)
+        logits: Tensor = self.network(geometry, pairs.context(rows), *classes, *kinds)
         return logits
 
     def learn(self, sampler: Sampler, schedule: Schedule, progress: bool) -> None:
@@ -100,7 +100,7 @@ class Member(Predictor):
             {"params": [p for p in self.parameters() if all(p is not q for q in quick)]},
             {"params": quick, "lr": schedule.clause_rate, "weight_decay": 0, "eps": epsilon},
         ]
-        weights = {"paraphrase_weight": schedule.paraphrase_weight} if self.enhancer else {}
+        weights = {"paraphrase_weight": schedule.paraphrase_weight}
         fol.fit(
             self,
             lambda _: sampler.examples(sampler.any_triples(POSITIVES), NEGATIVES),
@@ -118,21 +118,23 @@ class Member(Predictor):
         """A flattened prior. Its level matters, as a clause moves the literal that is nearest to true."""
         # The rules have expectations of their own, and so lean less on the counts.
         power = 0.3 if self.expects else 0.6
-        prior = power * (predicates.bincount(minlength=len(members("Rel"))) / 2 + 0.5).log()
+        prior = power * (predicates.bincount(minlength=len(self.knowledge.predicates)) / 2 + 0.5).log()
         self.network.output.weight.zero_()
         self.network.output.bias[:-1] = prior - prior.max() + 3
 
 
 class Best(CountingModel):
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self.members = [Member(settings) for _ in range(MEMBERS)]
+    def __init__(self, settings: Settings, knowledge: Knowledge) -> None:
+        super().__init__(settings, knowledge)
+        self.members = [Member(settings, knowledge) for _ in range(MEMBERS)]
+        self.rule_files = self.members[0].rule_files
         self.ensemble = nn.ModuleList(self.members)
 
     def learn(self, scenes: Sequence[Scene], progress: bool) -> None:
-        self.counts = Pairs(scenes).type_counts()
-        left, right = (members("Rel").index(f"on the {side} of") for side in ("left", "right"))
-        sampler = Sampler(Pairs([*scenes, *(mirrored(s, (left, right)) for s in scenes)]), self.settings.seed)
+        self.counts = Pairs(scenes).type_counts(self.knowledge.vocabulary)
+        sampler = Sampler(
+            Pairs([*scenes, *mirrored(scenes, self.knowledge.mirror_images)]), self.settings.seed
+        )
         for member in self.members:
             member.learn(sampler, Schedule.of(int(self.counts.sum()), self.settings), progress)
 

@@ -1,4 +1,4 @@
-"""The command line: `python -m fol.examples.vrd train | predict | results | download`."""
+"""The command line: `python -m fol.examples.vrd train | predict | rules | results | download`."""
 
 import gc
 import os
@@ -18,12 +18,12 @@ import fol
 from . import download, experiment, study
 from .drawing import box_name, draw_scene
 from .generated import generate_dataset
-from .knowledge import predicate_names
 from .loading import PICTURE_FORM, load_dataset, load_picture
-from .model import Settings
+from .model import Model, Settings
 from .page import write_page
 from .published import TARGETS
 from .ranking import rank_triples
+from .rule_set import RuleSet, copy_built_in
 from .scenes import Dataset, InputError, validation_split
 from .storage import MODELS, load_model
 
@@ -38,6 +38,15 @@ def _say(text: str | Table) -> None:
 def _dataset(arguments: Namespace) -> Dataset:
     dataset = generate_dataset() if arguments.data is None else load_dataset(arguments.data)
     return validation_split(dataset) if arguments.validate else dataset
+
+
+def _rules(arguments: Namespace) -> RuleSet | None:
+    if arguments.rules_folder is None:
+        return None
+    rules = RuleSet.load(arguments.rules_folder)
+    for warning in dict.fromkeys(str(each) for base in rules.bases.values() for each in base.warnings):
+        print(warning, file=sys.stderr)
+    return rules
 
 
 def _steps(arguments: Namespace) -> int | None:
@@ -72,7 +81,7 @@ def _process_group() -> Iterator[int]:
 
 def _show_metrics(metrics: experiment.Metrics, dataset: Dataset) -> None:
     source, target = TARGETS.get(metrics.settings.model, ("", {}))
-    columns = {"this run": metrics.recalls} | ({f"{source}, on VRD": target} if target else {})
+    columns = {"this run": metrics.recalls} | ({source: target} if target and dataset.is_the_papers else {})
     table = Table("recall, %", *columns)
     for name in metrics.recalls:
         values = [column.get(name) for column in columns.values()]
@@ -82,37 +91,55 @@ def _show_metrics(metrics: experiment.Metrics, dataset: Dataset) -> None:
     _say(f"{metrics.rule_breaking_percent:.1f}% of the predicted predicates break a constraint.")
 
 
+def _show_coverage(model: Model, left_out: int) -> None:
+    knowledge = model.knowledge
+    classes, predicates = knowledge.known_classes.tolist(), knowledge.known_predicates
+    if model.rule_files and (left_out or not all([*classes, *predicates])):
+        written = sum(len(knowledge.rules.bases[name].axioms) for name in model.rule_files)
+        _say(
+            f"The rules know {sum(classes)} of the {len(classes)} classes and {sum(predicates)} of the "
+            f"{len(predicates)} predicates. {left_out} of {written} rules were left out, for names that the "
+            "data lacks. The `rules` command starts a set of your own."
+        )
+
+
 def _train(arguments: Namespace) -> None:
-    settings, dataset = _settings(arguments), _dataset(arguments)
+    settings, rules, dataset = _settings(arguments), _rules(arguments), _dataset(arguments)
     arguments.out.mkdir(parents=True, exist_ok=True)
     with _process_group() as rank:
-        if rank == 0 and dataset.generated:
+        if rank == 0 and dataset.source == "generated":
             _say("No --data: training on GENERATED scenes. Their figures say nothing about the real dataset.")
-        model, seconds = experiment.train(settings, dataset, progress=rank == 0)
+        model, seconds = experiment.train(settings, dataset, rules, progress=rank == 0)
     if rank == 0:
         metrics, predictions = experiment.measure(model, seconds, dataset)
         experiment.write_run(arguments.out, model, metrics, predictions, dataset)
         _show_metrics(metrics, dataset)
+        _show_coverage(model, metrics.rules_left_out)
         _say(f"Wrote the model, its metrics and its predictions to {arguments.out}")
 
 
 def _predict(arguments: Namespace) -> None:
     if arguments.image and not arguments.draw:
         raise InputError("--image is the background of the drawing, so it needs --draw")
-    picture, model = load_picture(arguments.boxes), load_model(arguments.model)
+    model = load_model(arguments.model)
+    names = model.knowledge.vocabulary
+    picture = load_picture(arguments.boxes, names)
     model.favour_unseen = arguments.favour_unseen
     (scene,) = rank_triples(model.score, [picture], given_pairs=False, top=arguments.top)
     if len(scene.triples):
         table = Table("subject", "predicate", "object", "score")
         for (first, predicate, second), score in zip(scene.triples, scene.scores, strict=True):
             table.add_row(
-                box_name(scene, first), predicate_names()[predicate], box_name(scene, second), f"{score:.3g}"
+                box_name(scene, names, first),
+                names.predicates[predicate],
+                box_name(scene, names, second),
+                f"{score:.3g}",
             )
         _say(table)
     else:
         _say(f"No triples: a relationship needs two boxes, and {arguments.boxes} has {len(scene.labels)}.")
     if arguments.draw:
-        draw_scene(scene, arguments.draw, arguments.image)
+        draw_scene(scene, names, arguments.draw, arguments.image)
         _say(f"Drew the scene graph in {arguments.draw}")
 
 
@@ -120,12 +147,18 @@ def _results(arguments: Namespace) -> None:
     dataset, page = _dataset(arguments), arguments.page or arguments.out / "vrd-results.md"
     plan = study.plan(arguments.seeds, _steps(arguments))
     # The page names no folder of the machine that made it.
-    options = ["--data DIR"] * (not dataset.generated) + ["--validate"] * dataset.validation
+    options = ["--data DIR"] * bool(arguments.data) + ["--validate"] * dataset.validation
+    options += ["--rules DIR"] * bool(arguments.rules_folder)
     options += [f"--{name} {n}" for name in ("steps", "seeds", "workers") if (n := getattr(arguments, name))]
     command = f"python -m fol.examples.vrd results {' '.join(options)} --out RUNS --page PAGE"
-    for finished in study.run(plan, dataset, arguments.out, arguments.workers):
+    for finished in study.run(plan, dataset, arguments.out, arguments.workers, _rules(arguments)):
         write_page(page, study.Findings(finished), len(plan), command, arguments.workers)
         _say(f"{len(finished)} of {len(plan)} runs are in {page}")
+
+
+def _copy_rules(arguments: Namespace) -> None:
+    copy_built_in(arguments.out)
+    _say(f"Wrote the rules to {arguments.out}. Edit them, and pass the folder to `train` as --rules.")
 
 
 def _download(arguments: Namespace) -> None:
@@ -147,6 +180,7 @@ def _parser() -> ArgumentParser:
     runs = ArgumentParser(add_help=False)
     runs.add_argument("--data", type=Path, help="the dataset's folder; without it, scenes are generated")
     runs.add_argument("--out", type=Path, required=True, help="the folder to write to")
+    runs.add_argument("--rules", dest="rules_folder", metavar="DIR", type=Path, help="your own rule files")
     runs.add_argument("--steps", type=_count, help="training steps, in place of the model's own number")
     runs.add_argument("--validate", action="store_true", help="measure on held-out training pictures")
 
@@ -170,6 +204,10 @@ def _parser() -> ArgumentParser:
     predict.add_argument("--favour-unseen", action="store_true", help="best: discount familiar triples")
     predict.add_argument("--draw", type=Path, help="an .svg, .png or .pdf file for the scene graph")
     predict.add_argument("--image", type=Path, help="the picture, to draw over")
+
+    copy = commands.add_parser("rules", help="copy the built-in rules, as a start for your own")
+    copy.set_defaults(run=_copy_rules)
+    copy.add_argument("--out", type=Path, required=True, help="the folder to write to")
 
     results = commands.add_parser("results", parents=[runs], help="run everything and write the results page")
     results.set_defaults(run=_results)

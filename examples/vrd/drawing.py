@@ -11,16 +11,16 @@ from PIL import Image
 
 from fol.files import atomic_write
 
-from .knowledge import class_names, predicate_names
 from .scenes import InputError, Scene
+from .vocabulary import Vocabulary
 
 FORMATS = ("svg", "png", "pdf")
 BEND = 0.25
 
 
-def box_name(scene: Scene, row: int) -> str:
+def box_name(scene: Scene, names: Vocabulary, row: int) -> str:
     """The class, and the box's place in the input, counted from 0."""
-    return f"{class_names()[scene.labels[row]]} #{row}"
+    return f"{names.classes[scene.labels[row]]} #{row}"
 
 
 def save_figure(figure: Figure, path: Path) -> None:
@@ -32,7 +32,7 @@ def save_figure(figure: Figure, path: Path) -> None:
         figure.savefig(file, format=kind, dpi=120, bbox_inches="tight")
 
 
-def _draw_boxes(axes: Axes, scene: Scene) -> None:
+def _draw_boxes(axes: Axes, scene: Scene, names: Vocabulary) -> None:
     for row, (left, top, right, bottom) in enumerate(scene.boxes):
         colour = colormaps["tab10"](row % 10)
         axes.add_patch(
@@ -42,16 +42,16 @@ def _draw_boxes(axes: Axes, scene: Scene) -> None:
         axes.plot(*centre, "o", color=colour)
         label = {"fc": colour, "ec": "none", "pad": 2}
         axes.annotate(
-            box_name(scene, row), centre, (12, -3), textcoords="offset points", c="white", bbox=label
+            box_name(scene, names, row), centre, (12, -3), textcoords="offset points", c="white", bbox=label
         )
 
 
-def _draw_edges(axes: Axes, scene: Scene) -> None:
+def _draw_edges(axes: Axes, scene: Scene, names: Vocabulary) -> None:
     words = defaultdict(list)
     for first, predicate, second in scene.triples.tolist():
-        words[first, second].append(predicate_names()[predicate])
+        words[first, second].append(names.predicates[predicate])
     centres = (scene.boxes[:, :2] + scene.boxes[:, 2:]) / 2
-    for (first, second), names in words.items():
+    for (first, second), said in words.items():
         start, end = centres[first], centres[second]
         # Bent, so that the two directions of a pair do not cover each other.
         bend = f"arc3,rad={BEND}"
@@ -60,10 +60,10 @@ def _draw_edges(axes: Axes, scene: Scene) -> None:
         )
         x, y = (start + end) / 2 + (end - start)[::-1] * (-BEND / 2, BEND / 2)
         label = {"fc": "white", "ec": "none", "alpha": 0.85, "pad": 1}
-        axes.text(x, y, "\n".join(names), ha="center", va="center", size=8, bbox=label, zorder=4)
+        axes.text(x, y, "\n".join(said), ha="center", va="center", size=8, bbox=label, zorder=4)
 
 
-def draw_scene(scene: Scene, path: Path, image: Path | None = None) -> None:
+def draw_scene(scene: Scene, names: Vocabulary, path: Path, image: Path | None = None) -> None:
     figure = Figure(figsize=(9, 7))
     axes = figure.subplots()
     if image is None:
@@ -76,8 +76,8 @@ def draw_scene(scene: Scene, path: Path, image: Path | None = None) -> None:
             raise InputError(
                 f"cannot read {image}: {error}\nExpected a picture, such as a JPEG or PNG"
             ) from None
-    _draw_boxes(axes, scene)
-    _draw_edges(axes, scene)
+    _draw_boxes(axes, scene, names)
+    _draw_edges(axes, scene, names)
     axes.set_title(scene.name, parse_math=False, pad=18)
     axes.set_aspect("equal")
     axes.set_axis_off()

@@ -2,22 +2,20 @@
 
 import time
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from pydantic import BaseModel
 
-import fol
-
 from .evaluation import Recalls, recalls
-from .knowledge import knowledge_base, members
+from .knowledge import Knowledge, knowledge_for
 from .loading import write_text, write_triples
 from .model import Model, Settings
-from .predictor import kind_logits
 from .ranking import rank_triples
-from .scenes import Bools, Dataset, Scene, keep_labels, unseen_flags
+from .rule_set import RuleSet
+from .scenes import Dataset, Scene, keep_labels, unseen_flags
 from .storage import MODEL_FILE, MODELS, save_model
 
 Predictions = dict[str, list[Scene]]  # by the name of their file
@@ -30,40 +28,30 @@ class Metrics(BaseModel):
     training_seconds: float
     recalls: Recalls
     rule_breaking_percent: float
+    rules_left_out: int = 0  # as they name a class or a predicate that the data lacks
     clause_weights: dict[str, float]
 
 
-def train(settings: Settings, dataset: Dataset, progress: bool = False) -> tuple[Model, float]:
+def train(
+    settings: Settings, dataset: Dataset, rules: RuleSet | None = None, progress: bool = False
+) -> tuple[Model, float]:
     """The trained model, and the seconds that it took."""
-    start = time.perf_counter()
+    knowledge, start = knowledge_for(dataset.vocabulary, rules), time.perf_counter()
     torch.manual_seed(settings.seed)
-    model = MODELS[settings.model](settings)
+    model = MODELS[settings.model](settings, knowledge)
     scenes = keep_labels(dataset.train, settings.label_share, settings.seed)
     model.learn([scene for scene in scenes if len(scene.triples)], progress)
     return model.eval(), time.perf_counter() - start
 
 
-@cache
-def _forbidden() -> Bools:
-    """`[Class, Rel, Class]`: the triples that break a rule of `constraints.fol`."""
-    classes, predicates = len(members("Class")), len(members("Rel"))
-    everything = torch.cartesian_prod(torch.arange(classes), torch.arange(classes)).T
-    # From a logit of 0, a clause that is broken lowers the predicate by its weight, and others leave it.
-    with torch.no_grad():
-        moved = fol.Enhancer(knowledge_base("constraints"), initial_weight=1.0)(
-            Rel=torch.zeros(classes**2, predicates), Kind=kind_logits(), Pair=fol.tuples(everything)
-        )["Rel"]
-    return np.asarray(moved.reshape(classes, classes, predicates).transpose(1, 2).numpy() < -0.5)
-
-
-def rule_breaking_percent(scenes: Sequence[Scene]) -> float:
+def rule_breaking_percent(scenes: Sequence[Scene], knowledge: Knowledge) -> float:
     subjects, predicates, objects = np.concatenate([scene.types for scene in scenes]).T
-    return 100 * float(_forbidden()[subjects, predicates, objects].mean())
+    return 100 * float(knowledge.forbidden.numpy()[subjects, objects, predicates].mean())
 
 
 def measure(model: Model, seconds: float, dataset: Dataset) -> tuple[Metrics, Predictions]:
     unseen = unseen_flags(dataset.test, dataset.train)
-    rank = partial(rank_triples, model.score, predicates=dataset.predicate_ids)
+    rank = partial(rank_triples, model.score)
     predictions = {"predicate": rank(dataset.test, given_pairs=True)}
     found = recalls("predicate", predictions["predicate"], dataset.test, unseen)
     if dataset.detections is not None:
@@ -73,10 +61,11 @@ def measure(model: Model, seconds: float, dataset: Dataset) -> tuple[Metrics, Pr
     metrics = Metrics(
         settings=model.settings,
         measured_on=dataset.origin,
-        comparable_with_papers=not (dataset.generated or dataset.validation),
+        comparable_with_papers=dataset.is_the_papers,
         training_seconds=seconds,
         recalls=found,
-        rule_breaking_percent=rule_breaking_percent(predictions["predicate"]),
+        rule_breaking_percent=rule_breaking_percent(predictions["predicate"], model.knowledge),
+        rules_left_out=sum(map(model.knowledge.left_out, model.rule_files)),
         clause_weights=model.clause_weights(),
     )
     return metrics, predictions

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .knowledge import members
+from .knowledge import Knowledge
 from .model import Model, Settings
 from .pairs import Pairs
 from .scenes import Scene
@@ -16,17 +16,17 @@ class CountingModel(Model):
 
     counts: Tensor
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        classes = len(members("Class"))
-        self.register_buffer("counts", torch.zeros(classes, classes, len(members("Rel"))))
+    def __init__(self, settings: Settings, knowledge: Knowledge) -> None:
+        super().__init__(settings, knowledge)
+        classes = len(knowledge.classes)
+        self.register_buffer("counts", torch.zeros(classes, classes, len(knowledge.predicates)))
 
 
 class Frequency(CountingModel):
     """How often the two classes had each predicate, smoothed by the predicates' overall shares."""
 
     def learn(self, scenes: Sequence[Scene], progress: bool) -> None:
-        self.counts = Pairs(scenes).type_counts()
+        self.counts = Pairs(scenes).type_counts(self.knowledge.vocabulary)
 
     def score(self, pairs: Pairs, rows: Tensor, related: bool) -> Tensor:
         smoothed = self.counts[pairs.classes(rows)] + self.counts.sum(dim=(0, 1)) / self.counts.sum()

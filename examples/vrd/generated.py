@@ -9,8 +9,9 @@ from zlib import crc32
 
 import numpy as np
 
-from .knowledge import class_names, predicate_names
+from .rule_set import built_in_rules
 from .scenes import Dataset, Scene, simulate_detections
+from .vocabulary import Vocabulary
 
 WIDTH, HEIGHT = 800, 600
 GROUNDS = ("street", "road", "grass", "sand")
@@ -57,9 +58,9 @@ class _Picture:
             self.triples += [(thing, "wear", worn), (thing, "hold", held)]
         return thing
 
-    def scene(self, name: str) -> Scene:
-        triples = [(first, predicate_names().index(word), second) for first, word, second in self.triples]
-        return Scene.of(name, np.round(self.boxes), [class_names().index(n) for n in self.labels], triples)
+    def scene(self, name: str, names: Vocabulary) -> Scene:
+        triples = [(first, names.predicates.index(word), second) for first, word, second in self.triples]
+        return Scene.of(name, np.round(self.boxes), [names.classes.index(n) for n in self.labels], triples)
 
 
 def _without_held_out(scene: Scene) -> Scene:
@@ -69,12 +70,14 @@ def _without_held_out(scene: Scene) -> Scene:
 
 def generate_dataset(train: int = 400, test: int = 100) -> Dataset:
     random = np.random.default_rng(0)
-    scenes = [_Picture(random).scene(f"generated-{number}") for number in range(train + test)]
+    names = built_in_rules().vocabulary
+    scenes = [_Picture(random).scene(f"generated-{number}", names) for number in range(train + test)]
     return Dataset(
         train=[_without_held_out(scene) for scene in scenes[:train]],
         test=scenes[train:],
         detections=simulate_detections(scenes[train:], seed=0),
-        class_ids={i: i for i in range(len(class_names()))},
-        predicate_ids={i: i for i in range(len(predicate_names()))},
-        generated=True,
+        vocabulary=names,
+        class_ids={i: i for i in range(len(names.classes))},
+        predicate_ids={i: i for i in range(len(names.predicates))},
+        source="generated",
     )

@@ -1,5 +1,6 @@
 """What the two boxes of a pair say about each other. The y axis points down."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +10,10 @@ from torch import Tensor
 JOINT_FEATURES = 7
 PAPER_FEATURES = 8 + JOINT_FEATURES
 RICH_FEATURES = 44
+LAYOUTS = (
+    *("Higher", "Lower", "Leftward", "Rightward", "Stacked", "Abreast", "Within", "Encloses"),
+    *("Touches", "Close", "Nearer", "Farther", "Bigger", "Smaller", "Taller"),
+)
 
 
 @dataclass(frozen=True)
@@ -69,8 +74,8 @@ class Geometry:
         centres = [1.5 * self.direction, 4 * self.distance - 1, 4 * self.offset]
         return torch.cat([*places, *sizes, *shapes, *relative, *covered, *overlaps, *centres], dim=1)
 
-    def layout(self) -> dict[str, Tensor]:
-        """The logits `[rows]` of the `Layout` family of the rules."""
+    def layout(self, names: Sequence[str]) -> Tensor:
+        """The logits `[rows, names]` of some of the `LAYOUTS`."""
         s, o = self.subject, self.object
         right, down = (self.offset / self.mean_size).unbind(dim=1)
         shared_x, shared_y = (self.shared / torch.minimum(s.size, o.size)).unbind(dim=1)
@@ -94,4 +99,4 @@ class Geometry:
             "Smaller": -bigger,
             "Taller": 3 * (s.size / o.size)[:, 1].log(),
         }
-        return {name: 8 * (margin / 2).tanh() for name, margin in margins.items()}
+        return 8 * (torch.stack([margins[name] for name in names], dim=1) / 2).tanh().float()

@@ -1,48 +1,112 @@
-"""The knowledge bases in `rules/`, and the names and tables that they define."""
+"""A set of rules for one dataset's names, and the tables that follow from it."""
 
-import re
-from functools import cache
-from pathlib import Path
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor
 
 import fol
 
-RULES = Path(__file__).parent / "rules"
+from .rule_set import RuleSet, built_in_rules
+from .scenes import InputError
+from .vocabulary import Vocabulary
 
 
-@cache
-def knowledge_base(name: str) -> fol.KnowledgeBase:
-    return fol.load(RULES / f"{name}.fol")
+class Knowledge:
+    """Rules that name something the data lacks are left out, and names that the rules lack have no rules."""
+
+    def __init__(self, vocabulary: Vocabulary, rules: RuleSet | None = None) -> None:
+        self.vocabulary, self.rules = vocabulary, rules or built_in_rules()
+        self.known_classes = torch.tensor([name in self.rules.classes for name in vocabulary.classes])
+        self.known_predicates = [name in self.rules.predicates for name in vocabulary.predicates]
+        # No name of the data's may meet a kind, a variable or a name of the other list.
+        self.classes = [self.rules.classes.get(name, f"class: {name}") for name in vocabulary.classes]
+        self.predicates = [self.rules.predicates.get(n, f"predicate: {n}") for n in vocabulary.predicates]
+        self.layouts = self.rules.members("Layout")
+        self._bases: dict[str, fol.KnowledgeBase] = {}
+
+    def base(self, name: str) -> fol.KnowledgeBase:
+        if name not in self._bases:
+            members = {"Class": self.classes, "Rel": self.predicates}
+            self._bases[name] = fol.adapt(self.rules.bases[name], members)
+        return self._bases[name]
+
+    def left_out(self, name: str) -> int:
+        written, kept = (
+            Counter((axiom.statement.span, frozenset(axiom.values)) for axiom in base.axioms)
+            for base in (self.rules.bases[name], self.base(name))
+        )
+        return (written - kept).total()
+
+    def mentioned(self, name: str) -> frozenset[str]:
+        base = self.base(name)
+        return frozenset().union(*map(base.mentions, base.axioms))
+
+    def about_boxes(self, labels: Tensor, wanted: Iterable[str]) -> dict[str, Any]:
+        """The rule-based grounding: a box is wholly of its label's class, and so of that class's kinds."""
+        tables = {"Kind": self.kinds, "Known": self.known_classes, "Class": self._one_hot}
+        return {name: table[labels] for name, table in tables.items() if name in wanted}
+
+    @cached_property
+    def _one_hot(self) -> Tensor:
+        return torch.eye(len(self.classes))
+
+    @cached_property
+    def kinds(self) -> Tensor:
+        """`[Class, Kind]`: for each class, the fewest kinds that `kinds.fol` allows."""
+        base, none = self.base("kinds"), torch.zeros(len(self.classes), len(self.rules.members("Kind")))
+        if "Kind" not in self.mentioned("kinds"):
+            return none
+        classes = {"Class": self._one_hot} if "Class" in self.mentioned("kinds") else {}
+        kinds: Tensor = fol.Constraint(base)(Kind=none + 0.01, **classes).mode["Kind"].float()
+        return kinds
+
+    @cached_property
+    def equivalent_predicates(self) -> list[list[int]]:
+        """A group for each statement of `equivalences.fol`."""
+        base, groups = self.base("equivalences"), defaultdict[str, set[int]](set)
+        for axiom in base.axioms:
+            groups[axiom.statement.name].update(self._predicates_of(base.mentions(axiom)))
+        return [sorted(group) for group in groups.values() if group]
+
+    @cached_property
+    def mirror_images(self) -> Mapping[int, int]:
+        """What each predicate becomes when a picture is flipped, for those of which the rules tell."""
+        opposites = dict[str, str]()
+        for pair in self.rules.bases["common_sense"].sets.get("Mirrored", ()):
+            if isinstance(pair, str) or len(pair) != 2:
+                raise InputError(f"the set `Mirrored` holds pairs of predicates, and not {pair!r}")
+            opposites |= {pair[0]: pair[1], pair[1]: pair[0]}
+        places = {name: at for at, name in enumerate(self.predicates) if self.known_predicates[at]}
+        return {
+            at: places[image] for name, at in places.items() if (image := opposites.get(name, name)) in places
+        }
+
+    @cached_property
+    def forbidden(self) -> Tensor:
+        """`[Class, Class, Rel]`: the triples that by themselves break a rule of `constraints.fol`."""
+        base, count = self.base("constraints"), len(self.classes)
+        table = torch.zeros(count, count, len(self.predicates), dtype=torch.bool)
+        about = {axiom.name: base.mentions(axiom) for axiom in base.axioms}
+        about = {n: m for n, m in about.items() if len(self._predicates_of(m)) == 1 and "Layout" not in m}
+        if not about:
+            return table
+        bindings = self.about_boxes(torch.arange(count), frozenset().union(*about.values()))
+        bindings |= {"Region": count, "Pair": torch.ones(count, count, dtype=torch.bool)}
+        bindings["Rel"] = torch.ones(()).expand(count**2, len(self.predicates))
+        for name, truths in (
+            fol.compile(base, logic="godel", optimize=False).instances(bindings, axioms=list(about)).items()
+        ):
+            if truths.shape == (count, count):
+                table[:, :, self._predicates_of(about[name])[0]] |= truths == 0
+        return table
+
+    def _predicates_of(self, names: frozenset[str]) -> Sequence[int]:
+        return [at for at, name in enumerate(self.predicates) if name in names]
 
 
-def members(family: str) -> tuple[str, ...]:
-    return knowledge_base("kinds").symbols[family].members
-
-
-@cache
-def class_names() -> tuple[str, ...]:
-    """The dataset's spellings: `TrafficLight` is "traffic light"."""
-    return tuple(re.sub(r"\B(?=[A-Z])", " ", name).lower() for name in members("Class"))
-
-
-def predicate_names() -> tuple[str, ...]:
-    return members("Rel")
-
-
-def listed(base: str) -> list[tuple[str, list[str]]]:
-    """For each axiom of a file of `for` statements, the statement's name and the axiom's `for` names."""
-    return [
-        (axiom.statement.name, axiom.name.removeprefix(axiom.statement.name)[1:-1].split(","))
-        for axiom in knowledge_base(base).axioms
-    ]
-
-
-@cache
-def kinds_of_classes() -> Tensor:
-    """`[Class, Kind]`: 1 where `kinds.fol` says that the class is of that kind."""
-    table = torch.zeros(len(members("Class")), len(members("Kind")))
-    for kind, (name,) in listed("kinds"):
-        table[members("Class").index(name), members("Kind").index(kind.capitalize())] = 1
-    return table
+# Several runs on one dataset work out its tables once.
+knowledge_for = lru_cache(4)(Knowledge)

@@ -1,10 +1,12 @@
 """Reading the dataset's files and a user's picture, and writing predictions in the dataset's layout."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
@@ -12,8 +14,9 @@ from scipy.io import loadmat
 
 from fol.files import atomic_write
 
-from .knowledge import class_names, predicate_names
+from .recognition import is_vrd
 from .scenes import Dataset, InputError, Scene
+from .vocabulary import Vocabulary, spelling
 
 ANNOTATION_FILES = ("objects.json", "predicates.json", "annotations_train.json", "annotations_test.json")
 DETECTION_FILES = ("objectDetRCNN.mat", "imagePath.mat")
@@ -60,9 +63,12 @@ class LabelledBox(BaseModel):
     score: Confidence = 1.0
 
 
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
 def _checked(content: object, shape: type[T], where: str, form: str) -> T:
     try:
-        return TypeAdapter(shape).validate_python(content)
+        return cast(T, _adapter(shape).validate_python(content))
     except ValidationError as error:
         first = error.errors()[0]
         entry = "".join(f"[{step!r}]" for step in first["loc"]) or "the top level"
@@ -87,12 +93,11 @@ def write_text(path: Path, text: str) -> None:
 def _positions(names: Iterable[str], known: Sequence[str], path: Path) -> list[int]:
     positions = []
     for entry, name in enumerate(names):
-        spelling = " ".join(name.lower().split())
-        if spelling not in known:
-            near = get_close_matches(spelling, known, n=1)
+        if spelling(name) not in known:
+            near = get_close_matches(spelling(name), known, n=1)
             advice = f"Did you mean {near[0]!r}?" if near else f"Expected one of: {', '.join(sorted(known))}"
-            raise InputError(f"{path}, at [{entry}]: {name!r} is not a name that the rules know. {advice}")
-        positions.append(known.index(spelling))
+            raise InputError(f"{path}, at [{entry}]: {name!r} is no class of the model's. {advice}")
+        positions.append(known.index(spelling(name)))
     return positions
 
 
@@ -106,7 +111,11 @@ def _look_up(positions: Sequence[int], number: int, where: str, first: int = 0) 
 
 def _read_annotations(path: Path, classes: Sequence[int], predicates: Sequence[int]) -> list[Scene]:
     scenes = []
-    for image, annotations in read_json(path, dict[str, list[Annotation]], ANNOTATION_FORM).items():
+    for image, content in read_json(path, dict[str, Any], ANNOTATION_FORM).items():
+        # One picture at a time, as checked entries are large.
+        annotations = _checked({image: content}, dict[str, list[Annotation]], str(path), ANNOTATION_FORM)[
+            image
+        ]
         rows: dict[tuple[Corners, int], int] = {}
         triples = []
         for entry, annotation in enumerate(annotations):
@@ -164,6 +173,16 @@ def _read_detections(folder: Path, test: Sequence[Scene], classes: Sequence[int]
     return [found[scene.name] for scene in test]
 
 
+def _read_names(path: Path) -> tuple[tuple[str, ...], list[int]]:
+    """The distinct names in order, so that their numbering has no effect, and each number's place there."""
+    names = list(map(spelling, read_json(path, list[str], "a list of names")))
+    for entry, name in enumerate(names):
+        if not (name and name.isprintable()):
+            raise InputError(f"{path}, at [{entry}]: expected a printable name, got {name!r}")
+    places = {name: place for place, name in enumerate(sorted(set(names)))}
+    return tuple(places), [places[name] for name in names]
+
+
 def load_dataset(folder: Path) -> Dataset:
     """The official JSON files, and the published detections if they are there too."""
     if not (folder / ANNOTATION_FILES[0]).exists() and (folder / "vrd").is_dir():
@@ -171,21 +190,21 @@ def load_dataset(folder: Path) -> Dataset:
     paths = [folder / name for name in ANNOTATION_FILES]
     if missing := [path.name for path in paths if not path.is_file()]:
         raise InputError(f"{folder} lacks {', '.join(missing)}. The `download` command fetches them.")
-    classes, predicates = (
-        _positions(read_json(path, list[str], "a list of names"), known, path)
-        for path, known in zip(paths[:2], (class_names(), predicate_names()), strict=True)
-    )
+    (class_names, classes), (predicate_names, predicates) = map(_read_names, paths[:2])
+    names = {"classes": class_names, "predicates": predicate_names}
+    vocabulary = _checked(names, Vocabulary, str(folder), "fewer names")
     train, test = (_read_annotations(path, classes, predicates) for path in paths[2:])
     detections = _read_detections(folder, test, classes) if (folder / DETECTION_FILES[0]).exists() else None
     class_ids, predicate_ids = (
         {p: i for i, p in enumerate(positions)} for positions in (classes, predicates)
     )
-    return Dataset(train, test, detections, class_ids, predicate_ids)
+    dataset = Dataset(train, test, detections, vocabulary, class_ids, predicate_ids)
+    return replace(dataset, source="vrd") if is_vrd(dataset) else dataset
 
 
-def load_picture(path: Path) -> Scene:
+def load_picture(path: Path, vocabulary: Vocabulary) -> Scene:
     boxes = read_json(path, list[LabelledBox], PICTURE_FORM)
-    labels = _positions((box.label for box in boxes), class_names(), path)
+    labels = _positions((box.label for box in boxes), vocabulary.classes, path)
     return Scene.of(path.stem, [box.bbox for box in boxes], labels, (), [box.score for box in boxes])
 
 
@@ -203,4 +222,8 @@ def write_triples(path: Path, scenes: Iterable[Scene], dataset: Dataset) -> None
             for rank, (first, predicate, second) in enumerate(scene.triples.tolist())
         ]
 
-    write_text(path, json.dumps({scene.name: entries(scene) for scene in scenes}))
+    with atomic_write(path) as file:
+        file.write(b"{")
+        for at, scene in enumerate(scenes):
+            file.write(f"{', ' * bool(at)}{json.dumps(scene.name)}: {json.dumps(entries(scene))}".encode())
+        file.write(b"}")

@@ -1,6 +1,5 @@
 """The Logic Tensor Network of Donadello and Serafini: the rules are the loss."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
 
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 import fol
 
 from .geometry import JOINT_FEATURES, PAPER_FEATURES, Geometry
-from .knowledge import kinds_of_classes, knowledge_base, listed, members
+from .knowledge import Knowledge
 from .model import Model, Settings
 from .pairs import Pairs
 from .sampling import Examples, Sampler
@@ -32,11 +31,11 @@ def regions(pairs: Pairs, boxes: Tensor) -> Regions:
 class Relations(nn.Module):
     """Grounds `Rel`, as logits: a tensor network for each predicate, on the vector of Equation 9."""
 
-    def __init__(self, joint_features: bool) -> None:
+    def __init__(self, knowledge: Knowledge, joint_features: bool) -> None:
         super().__init__()
         features = PAPER_FEATURES - (0 if joint_features else JOINT_FEATURES)
         self.network = fol.nn.TensorNetwork(
-            features, len(members("Rel")), categories=[len(members("Class"))] * 2, logits=True
+            features, len(knowledge.predicates), categories=[len(knowledge.classes)] * 2, logits=True
         )
         # The starting point of the authors' code: W = V = 0, b = -1, u = 1.
         for name, parameter in self.network.named_parameters():
@@ -69,51 +68,51 @@ def rmsprop(parameters: list[nn.Parameter], rate: float = RATE) -> torch.optim.O
     return optimizer
 
 
-def compile_theory(settings: Settings, relations: nn.Module) -> fol.Theory:
-    return fol.compile(
-        knowledge_base("ltn" if settings.rules else "examples"),
-        {"Rel": fol.logits(relations)},
-        logic="lukasiewicz",
-        forall="hmean",
-        sat=settings.aggregator,
-        sharded=["Region"],
-    )
-
-
 def draw_examples(sampler: Sampler) -> Examples:
     """One batch, which all the axioms share."""
     return sampler.examples(sampler.triples_per_predicate(POSITIVES_PER_PREDICATE), NEGATIVES)
 
 
-def draw_bindings(sampler: Sampler) -> dict[str, object]:
-    examples = draw_examples(sampler)
-    boxes = regions(sampler.pairs, examples.batch.boxes)
-    # The rule-based grounding: a box is wholly of its label's class, and so of that class's kinds.
-    return examples.bindings() | {"Region": boxes, "Kind": kinds_of_classes()[boxes["label"]]}
-
-
-def _equivalent_predicates() -> list[list[int]]:
-    groups: dict[str, set[int]] = defaultdict(set)
-    for group, names in listed("equivalences"):
-        groups[group] |= {members("Rel").index(name) for name in names}
-    return [sorted(group) for group in groups.values()]
-
-
 class LogicTensorNetwork(Model):
     prior: Tensor
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self.relations = Relations(settings.joint_features)
-        self.register_buffer("prior", torch.zeros(len(members("Rel"))))
+    def __init__(self, settings: Settings, knowledge: Knowledge) -> None:
+        super().__init__(settings, knowledge)
+        self.relations = Relations(knowledge, settings.joint_features)
+        self.rule_files = ["constraints"] if settings.rules else []
+        self.source = "ltn" if settings.rules else "examples"
+        self._wanted = knowledge.mentioned(self.source)
+        self.register_buffer("prior", torch.zeros(len(knowledge.predicates)))
+
+    def theory(self, relations: nn.Module) -> fol.Theory:
+        return fol.compile(
+            self.knowledge.base(self.source),
+            {"Rel": fol.logits(relations)},
+            logic="lukasiewicz",
+            forall="hmean",
+            sat=self.settings.aggregator,
+            sharded=["Region"],
+        )
+
+    def draw_bindings(self, sampler: Sampler) -> dict[str, object]:
+        examples = draw_examples(sampler)
+        boxes = regions(sampler.pairs, examples.batch.boxes)
+        bindings = (
+            examples.bindings() | {"Region": boxes} | self.knowledge.about_boxes(boxes["label"], self._wanted)
+        )
+        if "Layout" in self._wanted:
+            bindings["Layout"] = fol.logits(
+                sampler.pairs.geometry(examples.batch.rows).layout(self.knowledge.layouts)
+            )
+        return bindings
 
     def learn(self, scenes: Sequence[Scene], progress: bool) -> None:
         pairs = Pairs(scenes)
         self.prior = pairs.predicates.bincount(minlength=len(self.prior)) / len(pairs.predicates)
         sampler = Sampler(pairs, self.settings.seed)
         fol.fit(
-            compile_theory(self.settings, self.relations),
-            lambda _: draw_bindings(sampler),
+            self.theory(self.relations),
+            lambda _: self.draw_bindings(sampler),
             steps=self.settings.steps or STEPS,
             optimizer=lambda parameters: rmsprop(parameters, self.settings.rate or RATE),
             record_every=100,
@@ -123,6 +122,6 @@ class LogicTensorNetwork(Model):
     def score(self, pairs: Pairs, rows: Tensor, related: bool) -> Tensor:
         subjects, objects = regions(pairs, pairs.subject[rows]), regions(pairs, pairs.object[rows])
         truths: Tensor = self.relations(subjects, objects).sigmoid()
-        for group in _equivalent_predicates():
+        for group in self.knowledge.equivalent_predicates:
             truths[:, group] = truths[:, group].amax(dim=1, keepdim=True)
         return truths * self.prior

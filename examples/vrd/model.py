@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 from torch import Tensor, nn
 
+from .knowledge import Knowledge
 from .pairs import Pairs
 from .scenes import Scene
 
@@ -27,9 +28,10 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
 
 
 class Model(nn.Module, ABC):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, knowledge: Knowledge) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.knowledge = settings, knowledge
+        self.rule_files: list[str] = []  # whose axioms, beyond the annotations, it learns with
         # Whether a model that can discount the triples it met in training does so.
         self.favour_unseen = True
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 import fol
 
 from .geometry import RICH_FEATURES
-from .knowledge import members
+from .knowledge import Knowledge
 from .model import Model, Settings
 from .pairs import Pairs
 from .predictor import Predictor, kind_logits, warm_up_and_decay
@@ -24,24 +24,25 @@ NEGATIVES = 128
 class LinearPredictor(Predictor):
     """Linear in the geometry and in both one-hot classes. The logits of `Kind` are learned too."""
 
-    def __init__(self, rules: bool) -> None:
-        super().__init__("nios" if rules else None, initial_weight=0.5, loss="supervision")
-        outputs = len(members("Rel")) + 1
+    def __init__(self, knowledge: Knowledge, rules: bool) -> None:
+        super().__init__(knowledge, "nios" if rules else None, initial_weight=0.5, loss="supervision")
+        outputs = len(knowledge.predicates) + 1
         self.geometry = fol.nn.MLP(RICH_FEATURES, outputs, hidden=(), logits=True)
         nn.init.zeros_(self.geometry.output.weight)
-        self.classes = nn.Parameter(torch.zeros(2, len(members("Class")), outputs))
-        self.kinds = nn.Parameter(kind_logits(), requires_grad=rules)
+        self.classes = nn.Parameter(torch.zeros(2, len(knowledge.classes), outputs))
+        self.kinds = nn.Parameter(kind_logits(knowledge), requires_grad=rules)
 
     def base_logits(self, pairs: Pairs, rows: Tensor) -> Tensor:
         subjects, objects = pairs.classes(rows)
-        logits: Tensor = self.geometry(pairs.rich_features[rows])
+        logits: Tensor = self.geometry(pairs.geometry(rows).rich_features().float())
         return logits + self.classes[0, subjects] + self.classes[1, objects]
 
 
 class Nios(Model):
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self.predictor = LinearPredictor(settings.rules)
+    def __init__(self, settings: Settings, knowledge: Knowledge) -> None:
+        super().__init__(settings, knowledge)
+        self.predictor = LinearPredictor(knowledge, settings.rules)
+        self.rule_files = self.predictor.rule_files
 
     def learn(self, scenes: Sequence[Scene], progress: bool) -> None:
         pairs, steps = Pairs(scenes), self.settings.steps or STEPS

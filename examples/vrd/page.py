@@ -16,6 +16,7 @@ from .drawing import save_figure
 from .evaluation import CUTOFFS, TASKS, Recalls, Task, metric_name
 from .loading import write_text
 from .model import Settings
+from .scenes import SOURCES
 from .study import (
     ABLATION_ROWS,
     FREQUENCY,
@@ -32,7 +33,10 @@ ZERO_SHOT: list[Column] = [(task, True) for task in TASKS]
 HEADLINE: list[Column] = [("predicate", False), *ZERO_SHOT]
 DETECTION: list[Column] = [("phrase", False), ("relationship", False)]
 LISTED_CLAUSES = 12
-OTHER_DATA = "**The papers' figures and the targets are for other pictures than these, and do not compare.**"
+CREDIT = (
+    "The dataset is by Lu, Krishna, Bernstein and Fei-Fei (2016), and was labelled by their annotators; the "
+    "rules are model-written. "
+)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -62,10 +66,14 @@ def _name(row: Settings) -> str:
     return f"`{row.model}{'' if row.rules or row == FREQUENCY else ' --no-rules'}`"
 
 
+def _is_vrd(findings: Findings) -> bool:
+    return findings.runs[0].comparable_with_papers
+
+
 def _headline(findings: Findings) -> str:
     papers = {"LTN paper": published.LTN_PAPER, "NIoS paper": published.NIOS_PAPER} | published.OTHERS
     rows = [[_name(row), *_ours(findings, row, HEADLINE)] for row in (*MAIN_ROWS, FREQUENCY)]
-    rows += [[name, *_theirs(recalls, HEADLINE)] for name, recalls in papers.items()]
+    rows += [[name, *_theirs(recalls, HEADLINE)] for name, recalls in papers.items() if _is_vrd(findings)]
     return _table(["", *_titles(HEADLINE)], rows)
 
 
@@ -98,7 +106,9 @@ def _ablation(findings: Findings) -> str:
         choices = [row.aggregator, *("yes" if chosen else "no" for chosen in (row.joint_features, row.rules))]
         paper = _theirs(published.LTN_ABLATION[row.aggregator, row.joint_features, row.rules], ZERO_SHOT)
         cells = zip(_ours(findings, row, ZERO_SHOT), paper, strict=True)
-        rows.append([*choices, *(f"{ours} ({theirs})" for ours, theirs in cells)])
+        rows.append(
+            [*choices, *(f"{ours} ({theirs})" if _is_vrd(findings) else ours for ours, theirs in cells)]
+        )
     return _table(["over axioms", "joint features", "constraints", *_titles(ZERO_SHOT)], rows)
 
 
@@ -129,7 +139,8 @@ def _plot(findings: Findings, path: Path) -> None:
             }
             means, deviations = [p.mean for p in found.values()], [p.deviation for p in found.values()]
             axes.errorbar(list(found), means, deviations, fmt=style, capsize=3, label=name)
-        axes.axhline(published.LTN_PAPER[metric] or 0, color="grey", lw=1, label="LTN paper, all labels")
+        if _is_vrd(findings):
+            axes.axhline(published.LTN_PAPER[metric] or 0, color="grey", lw=1, label="LTN paper, all labels")
         axes.set(xlim=(0.8, 125), xscale="log", xlabel="training pictures with predicate labels")
         axes.set_ylabel(f"{metric}, %")
         axes.set_xticks([100 * share for share in SHARES], [f"{share:.0%}" for share in SHARES])
@@ -141,26 +152,24 @@ def _plot(findings: Findings, path: Path) -> None:
 def write_page(path: Path, findings: Findings, planned: int, command: str, workers: int) -> None:
     plot, done = path.with_suffix(".svg"), len(findings.runs)
     _plot(findings, plot)
+    origin = findings.runs[0].measured_on
     seeds = len({run.settings.seed for run in findings.runs})
     sections = [
         "# Visual relationship detection: results",
         *([f"**Incomplete: {done} of {planned} runs have finished.**"] if done < planned else []),
-        *([] if findings.runs[0].comparable_with_papers else [OTHER_DATA]),
-        f"Measured on {findings.runs[0].measured_on}. The dataset is by Lu, Krishna, Bernstein and Fei-Fei "
-        "(2016), and was labelled by their annotators; the rules are model-written. [The method](vrd.md) has "
-        "its own page. This one is written by:",
+        f"Measured on {origin}. {CREDIT * (SOURCES['vrd'] in origin)}[The method](vrd.md) has its own page. "
+        "This one is written by:",
         f"```sh\n{command}\n```",
         f"Cells are R@50 / R@100 in percent: the mean and standard deviation over {seeds} seed(s). "
         f"Each run had one thread, {workers} at a time, on {os.cpu_count()} {platform.machine()} cores "
         f"with torch {torch.__version__}.",
-        "## Beside the papers",
+        "## Beside the papers" if _is_vrd(findings) else "## Recall",
         _headline(findings),
         "`best` discounts the triples that it met in training, with and without rules, which favours "
         "zero-shot recall. `ltn` and `nios` depart from their papers' recipes as the method page lists.",
         'The LTN paper is "Compensating Supervision Incompleteness with Prior Knowledge in Semantic Image '
         'Interpretation", and the NIoS paper is "Scenarios Interpretation with Prior Knowledge".',
-        "## Targets",
-        "\n".join(verdicts.targets(findings)),
+        *(["## Targets", "\n".join(verdicts.targets(findings))] if _is_vrd(findings) else []),
         "## What the rules are worth",
         f"In brackets: the points that rules add. {verdicts.EFFECT_RULE}",
         "\n".join(verdicts.worth_of_rules(findings)),
@@ -175,7 +184,7 @@ def write_page(path: Path, findings: Findings, planned: int, command: str, worke
         "share is over each picture's 100 best predictions in predicate detection.",
         _costs(findings),
         "## The LTN paper's ablation",
-        "The paper's figures are in brackets.",
+        *["The paper's figures are in brackets."] * _is_vrd(findings),
         _ablation(findings),
         "## What `nios` learned",
         _clauses(findings),

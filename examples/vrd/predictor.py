@@ -7,16 +7,16 @@ from torch import Tensor, nn
 
 import fol
 
-from .knowledge import kinds_of_classes, knowledge_base
+from .knowledge import Knowledge
 from .pairs import Batch, Pairs
 from .sampling import Examples
 
 CERTAIN = 8.0  # the logit of something that is known
 
 
-def kind_logits() -> Tensor:
+def kind_logits(knowledge: Knowledge) -> Tensor:
     """`[Class, Kind]`."""
-    return CERTAIN * (2 * kinds_of_classes() - 1)
+    return CERTAIN * (2 * knowledge.kinds - 1)
 
 
 class Predictor(nn.Module, ABC):
@@ -24,14 +24,17 @@ class Predictor(nn.Module, ABC):
 
     kinds: Tensor
 
-    def __init__(self, clauses: str | None, initial_weight: float, loss: str) -> None:
+    def __init__(self, knowledge: Knowledge, clauses: str | None, initial_weight: float, loss: str) -> None:
         """`clauses` and `loss` name knowledge bases."""
         super().__init__()
-        self.enhancer = (
-            fol.Enhancer(knowledge_base(clauses), initial_weight=initial_weight) if clauses else None
-        )
+        self.knowledge, self._loss = knowledge, loss
+        self.rule_files = [clauses] if clauses else []
+        self._wanted = knowledge.mentioned(clauses) if clauses else frozenset()
+        self.enhancer = None
+        if clauses and "Rel" in self._wanted:
+            self.enhancer = fol.Enhancer(knowledge.base(clauses), initial_weight=initial_weight)
         self.theory = fol.compile(
-            knowledge_base(loss), space="log", forall="gmean", sat="prod", sharded=["Region"]
+            knowledge.base(loss), space="log", forall="gmean", sat="prod", sharded=["Region"]
         )
 
     @abstractmethod
@@ -43,18 +46,24 @@ class Predictor(nn.Module, ABC):
         logits = self.base_logits(pairs, batch.rows)
         predicates = logits[:, :-1]
         if self.enhancer is not None:
-            predicates = self.enhancer(
-                Rel=predicates,
-                Kind=self.kinds[pairs.labels[batch.boxes]],
-                Layout=pairs.layout[batch.rows],
-                Pair=fol.tuples(batch.index),
-            )["Rel"]
+            labels, knowledge = pairs.labels[batch.boxes], self.knowledge
+            tables = knowledge.about_boxes(labels, self._wanted - {"Kind"})
+            if "Class" in tables:
+                tables["Class"] = CERTAIN * (2 * tables["Class"] - 1)
+            tables |= {
+                "Kind": self.kinds[labels],
+                "Layout": pairs.geometry(batch.rows).layout(knowledge.layouts),
+            }
+            predicates = self.enhancer(tables, Rel=predicates, Pair=fol.tuples(batch.index))["Rel"]
         return predicates, logits[:, -1]
 
     def loss(self, pairs: Pairs, examples: Examples, **weights: float) -> tuple[Tensor, fol.Result]:
         predicates, related = self(pairs, examples.batch)
         truths = {"Rel": fol.logits(predicates, softmax=True), "Related": fol.logits(related)}
-        result = self.theory(examples.bindings() | truths | weights)
+        declared = self.knowledge.base(self._loss).symbols
+        result = self.theory(
+            examples.bindings() | truths | {n: w for n, w in weights.items() if n in declared}
+        )
         return -result.log_sat, result
 
     def probabilities(self, pairs: Pairs, batch: Batch, related: bool) -> Tensor:

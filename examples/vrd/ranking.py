@@ -1,13 +1,13 @@
 """From a model's scores to each picture's best triples."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from .evaluation import CUTOFFS
-from .pairs import Pairs
+from .pairs import Pairs, in_groups
 from .scenes import Scene
 
 CHUNK = 4096
@@ -22,23 +22,24 @@ def rank_triples(
     *,
     given_pairs: bool,
     top: int = max(CUTOFFS),
-    predicates: Iterable[int] | None = None,
 ) -> list[Scene]:
     """The scenes with their `top` best triples in place of their own.
 
     With `given_pairs` there is one candidate for each of a scene's triples, scored on its own. Otherwise
     every pair of two boxes is one, and its scores are multiplied by both boxes' confidences.
-    `predicates` limits the choice, for a dataset that has only some of them.
     """
+    return [scene for group in in_groups(scenes) for scene in _ranked(score, group, given_pairs, top)]
+
+
+def _ranked(score: Scorer, scenes: Sequence[Scene], given_pairs: bool, top: int) -> list[Scene]:
     pairs = Pairs(scenes)
     rows = pairs.annotated if given_pairs else pairs.distinct.nonzero()[:, 0]
     if not len(rows):
         return [replace(scene, triples=scene.triples[:0]) for scene in scenes]
     scores = torch.cat([score(pairs, chunk, given_pairs) for chunk in rows.split(CHUNK)])
-    columns = torch.tensor(sorted(range(scores.shape[1]) if predicates is None else predicates))
+    predicates = scores.shape[1]
     scores = (
-        scores[:, columns]
-        * (pairs.confidences[pairs.subject[rows]] * pairs.confidences[pairs.object[rows]])[:, None]
+        scores * (pairs.confidences[pairs.subject[rows]] * pairs.confidences[pairs.object[rows]])[:, None]
     )
     counts = pairs.scene[rows].bincount(minlength=len(scenes)).tolist()
     ranked = []
@@ -46,7 +47,7 @@ def rank_triples(
         scenes, pairs.starts, rows.split(counts), scores.split(counts), strict=True
     ):
         best, places = table.flatten().topk(min(top, table.numel()))
-        pair, boxes = own[places // len(columns)] - start, max(len(scene.labels), 1)
-        triples = torch.stack([pair // boxes, columns[places % len(columns)], pair % boxes], dim=1)
+        pair, boxes = own[places // predicates] - start, max(len(scene.labels), 1)
+        triples = torch.stack([pair // boxes, places % predicates, pair % boxes], dim=1)
         ranked.append(replace(scene, triples=triples.numpy(), scores=best.double().numpy()))
     return ranked

@@ -1,17 +1,24 @@
 """Pictures as boxes and triples, and the ways in which a set of them is divided."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import fol
 
+from .vocabulary import Vocabulary
+
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
+SOURCES = {
+    "vrd": "the Visual Relationship Dataset",
+    "generated": "GENERATED scenes, not real data",
+    "other": "your own data",
+}
 
 
 class InputError(fol.Error):
@@ -20,7 +27,7 @@ class InputError(fol.Error):
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """One picture. Labels and predicates are positions in the families of `rules/vocabulary.fol`."""
+    """One picture. Labels and predicates are positions in a `Vocabulary`."""
 
     name: str
     boxes: Floats  # [n, 4]: xmin, ymin, xmax, ymax, in pixels with both ends included
@@ -59,15 +66,20 @@ class Dataset:
     train: Sequence[Scene]
     test: Sequence[Scene]
     detections: Sequence[Scene] | None  # a detector's boxes for each test scene
+    vocabulary: Vocabulary
     class_ids: dict[int, int]  # from our positions to the numbers in the dataset's files
     predicate_ids: dict[int, int]
-    generated: bool = False
+    source: Literal["vrd", "generated", "other"] = "other"
     validation: bool = False
+
+    @property
+    def is_the_papers(self) -> bool:
+        return self.source == "vrd" and not self.validation
 
     @property
     def origin(self) -> str:
         """What the test scenes are, in words."""
-        source = "GENERATED scenes, not real data" if self.generated else "the Visual Relationship Dataset"
+        source = SOURCES[self.source]
         if self.validation:
             return f"a validation split, with simulated detections, of {source}"
         return f"the test split of {source}"
@@ -92,13 +104,16 @@ def _without_triples(scene: Scene) -> Scene:
     return Scene.of(scene.name, scene.boxes[order], scene.labels[order], (), scene.confidences[order])
 
 
-def mirrored(scene: Scene, opposites: tuple[int, int]) -> Scene:
-    """The scene flipped from left to right, in which two opposite predicates trade places."""
-    boxes, triples = scene.boxes.copy(), scene.triples.copy()
-    boxes[:, [0, 2]] = boxes[:, 2].max(initial=0) - boxes[:, [2, 0]]
-    for before, after in (opposites, opposites[::-1]):
-        triples[scene.triples[:, 1] == before, 1] = after
-    return replace(scene, boxes=boxes, triples=triples)
+def mirrored(scenes: Iterable[Scene], images: Mapping[int, int]) -> list[Scene]:
+    """Flipped from left to right: those scenes for all of whose predicates `images` says what they become."""
+    flipped = []
+    for scene in scenes:
+        if images.keys() >= set(predicates := scene.triples[:, 1].tolist()):
+            boxes, triples = scene.boxes.copy(), scene.triples.copy()
+            boxes[:, [0, 2]] = boxes[:, 2].max(initial=0) - boxes[:, [2, 0]]
+            triples[:, 1] = [images[predicate] for predicate in predicates]
+            flipped.append(replace(scene, boxes=boxes, triples=triples))
+    return flipped
 
 
 def simulate_detections(scenes: Iterable[Scene], seed: int) -> list[Scene]:

@@ -15,9 +15,9 @@ import torch
 from . import experiment
 from .best import FULL_RATE
 from .experiment import Metrics
-from .knowledge import RULES, knowledge_base
 from .loading import read_json, write_text
 from .model import Settings
+from .rule_set import RuleSet, built_in_rules
 from .scenes import Dataset
 
 SHARES = (0.01, 0.05, 0.25, 1.0)
@@ -52,14 +52,13 @@ def plan(seeds: int, steps: int | None) -> list[Settings]:
     ]
 
 
-def _fingerprint(dataset: Dataset) -> bytes:
+def _fingerprint(dataset: Dataset, rules: RuleSet) -> bytes:
     """Of the data and the rules, so that a kept run never stands in for one on others."""
     digest = sha256(dataset.origin.encode())
     for scene in (*dataset.train, *dataset.test, *(dataset.detections or ())):
         for array in (scene.boxes, scene.labels, scene.confidences, scene.triples):
             digest.update(array.tobytes())
-    for path in sorted(RULES.glob("*.fol")):
-        digest.update(str(knowledge_base(path.stem)).encode())
+    digest.update(repr((dataset.vocabulary, rules.texts)).encode())
     return digest.digest()
 
 
@@ -69,17 +68,20 @@ def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def _run_one(job: tuple[Settings, Dataset, Path]) -> Metrics:
-    settings, dataset, path = job
-    metrics, _ = experiment.measure(*experiment.train(settings, dataset), dataset)
+def _run_one(job: tuple[Settings, Dataset, RuleSet, Path]) -> Metrics:
+    settings, dataset, rules, path = job
+    metrics, _ = experiment.measure(*experiment.train(settings, dataset, rules), dataset)
     write_text(path, metrics.model_dump_json(indent=2))
     return metrics
 
 
-def run(runs: Sequence[Settings], dataset: Dataset, folder: Path, workers: int) -> Iterator[list[Metrics]]:
+def run(
+    runs: Sequence[Settings], dataset: Dataset, folder: Path, workers: int, rules: RuleSet | None = None
+) -> Iterator[list[Metrics]]:
     """Gives all the finished runs: first those that `folder` holds, if any, then after each new one."""
     folder.mkdir(parents=True, exist_ok=True)
-    inputs = _fingerprint(dataset)
+    rules = rules or built_in_rules()
+    inputs = _fingerprint(dataset, rules)
     paths = {
         s: folder / f"{s.model}-{sha256(inputs + s.model_dump_json().encode()).hexdigest()[:16]}.json"
         for s in runs
@@ -88,7 +90,7 @@ def run(runs: Sequence[Settings], dataset: Dataset, folder: Path, workers: int) 
     finished = [read_json(path, Metrics, form) for path in paths.values() if path.exists()]
     if finished:
         yield finished
-    pending = [(settings, dataset, path) for settings, path in paths.items() if not path.exists()]
+    pending = [(settings, dataset, rules, path) for settings, path in paths.items() if not path.exists()]
     if pending:
         with get_context("spawn").Pool(workers, _start_worker) as pool:
             for metrics in pool.imap_unordered(_run_one, pending):

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 import torch
 
+import fol
 from fol.examples.vrd.cli import main
-from fol.examples.vrd.geometry import Geometry
-from fol.examples.vrd.knowledge import RULES, class_names, knowledge_base, members, predicate_names
+from fol.examples.vrd.geometry import LAYOUTS, Geometry
 from fol.examples.vrd.loading import load_dataset, write_triples
 from fol.examples.vrd.pairs import Pairs
+from fol.examples.vrd.rule_set import BUILT_IN
 from fol.examples.vrd.sampling import Sampler
 from fol.examples.vrd.scenes import InputError, Scene, keep_labels, mirrored, unseen_flags, validation_split
 
@@ -20,9 +21,9 @@ from fol.examples.vrd.scenes import InputError, Scene, keep_labels, mirrored, un
 def test_loading_maps_ids_to_names_and_boxes_to_corners(small_folder):
     dataset = load_dataset(small_folder)
     scene = dataset.train[0]
-    assert [class_names()[label] for label in scene.labels] == ["person", "horse"]
+    assert [dataset.vocabulary.classes[label] for label in scene.labels] == ["person", "horse"]
     assert scene.boxes.tolist() == [[30, 10, 50, 60], [0, 40, 80, 90]]
-    assert scene.triples.tolist() == [[0, predicate_names().index("ride"), 1]] * 2
+    assert scene.triples.tolist() == [[0, dataset.vocabulary.predicates.index("ride"), 1]] * 2
     found, nothing = dataset.detections
     assert (found.labels.tolist(), found.confidences.tolist()) == (scene.labels.tolist(), [0.9, 0.5])
     assert (found.boxes[0].tolist(), nothing.boxes.shape) == ([31, 10, 50, 60], (0, 4))
@@ -51,7 +52,7 @@ def test_writing_undoes_loading_also_with_a_bom_and_crlf(small_folder, tmp_path)
         ("annotations_train.json", "60", "NaN", "finite"),
         ("annotations_test.json", '"subject"', '"who"', r"\['b.jpg'\]\[0\]\['subject'\]: Field required"),
         ("annotations_test.json", "]", "", "is not JSON.*line"),
-        ("objects.json", "horse", "hrose", r"\[0\]: 'hrose'.*Did you mean 'horse'"),
+        ("objects.json", "horse", " ", r"\[0\]: expected a printable name"),
     ],
 )
 def test_a_wrong_file_is_named_with_its_entry(small_folder, name, old, new, message):
@@ -94,9 +95,9 @@ def test_download_unpacks_the_files_or_says_why_not(server, small_folder, tmp_pa
     assert contents[0] == contents[1]
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in RULES.glob("*.fol")))
+@pytest.mark.parametrize("name", sorted(path.stem for path in BUILT_IN.glob("*.fol")))
 def test_the_rules_check_without_warnings(name):
-    assert not knowledge_base(name).warnings
+    assert not fol.load(BUILT_IN / f"{name}.fol").warnings
 
 
 def test_label_share_hides_all_but_the_boxes_of_the_other_pictures(generated):
@@ -120,7 +121,8 @@ def test_generated_scenes_hold_some_triples_out(generated):
 
 def test_mirroring_swaps_left_and_right():
     scene = Scene.of("", [[0, 1, 2, 3], [6, 1, 10, 3]], [0, 0], [[0, 4, 1], [1, 5, 0], [0, 9, 1]])
-    flipped = mirrored(scene, (4, 5))
+    assert mirrored([scene], {4: 5, 5: 4}) == []
+    (flipped,) = mirrored([scene], {4: 5, 5: 4, 9: 9})
     assert flipped.boxes.tolist() == [[8, 1, 10, 3], [0, 1, 4, 3]]
     assert flipped.triples[:, 1].tolist() == [5, 4, 9]
 
@@ -135,7 +137,11 @@ def test_the_papers_features_of_a_box_in_the_corner_of_another():
 
 def test_layout_describes_a_hat_on_a_person():
     pairs = Pairs([Scene.of("", [[45, 0, 55, 10], [30, 0, 70, 100]], [0, 1])])
-    holding = {name for name, logit in zip(members("Layout"), pairs.layout[1], strict=True) if logit > 0}
+    holding = {
+        name
+        for name, logit in zip(LAYOUTS, pairs.geometry(torch.tensor([1])).layout(LAYOUTS)[0], strict=True)
+        if logit > 0
+    }
     assert holding == {"Higher", "Stacked", "Within", "Touches", "Close", "Farther", "Smaller"}
 
 
@@ -143,7 +149,9 @@ def test_features_are_finite_for_points_and_twins():
     pairs = Pairs(
         [Scene.of("", [[0, 0, 0, 0], [0, 0, 0, 0], [-5, 9, 1e6, 9]], [0, 0, 1]), Scene.of("", [], [])]
     )
-    assert all(table.isfinite().all() for table in (pairs.rich_features, pairs.layout, pairs.context))
+    rows = torch.arange(len(pairs))
+    tables = pairs.geometry(rows).rich_features(), pairs.geometry(rows).layout(LAYOUTS), pairs.context(rows)
+    assert all(table.isfinite().all() for table in tables)
 
 
 def test_a_batch_holds_the_examples_that_were_drawn(generated):
@@ -157,3 +165,10 @@ def test_a_batch_holds_the_examples_that_were_drawn(generated):
     assert not pairs.related[batch.rows[batch.places[count:]]].any()
     assert torch.equal(batch.boxes[batch.index[0]], pairs.subject[batch.rows])
     assert set(map(tuple, batch.index.T.tolist())) == set(map(tuple, batch.index.flip(0).T.tolist()))
+
+
+def test_scenes_in_groups_have_the_context_that_they_have_together(generated, monkeypatch):
+    rows = torch.arange(len(whole := Pairs(generated.test)))
+    together = whole.context(rows)
+    monkeypatch.setattr("fol.examples.vrd.pairs.ROWS_AT_ONCE", 150)
+    torch.testing.assert_close(Pairs(generated.test).context(rows), together)

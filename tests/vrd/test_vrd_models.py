@@ -11,7 +11,7 @@ from PIL import Image
 from benchmarks import vrd as benchmark
 from fol.examples.vrd import experiment
 from fol.examples.vrd.cli import main
-from fol.examples.vrd.knowledge import class_names, predicate_names
+from fol.examples.vrd.knowledge import knowledge_for
 from fol.examples.vrd.ltn import L2, LogicTensorNetwork, rmsprop
 from fol.examples.vrd.model import Settings
 from fol.examples.vrd.pairs import Pairs
@@ -83,16 +83,17 @@ def test_the_optimizer_is_rmsprop_from_a_mean_square_of_one():
     assert parameter.item() == pytest.approx(value)
 
 
-def test_rule_breaking_counts_negative_domains_and_ranges():
-    labels = [class_names().index(name) for name in ("person", "shirt", "sky")]
-    wear, hold = (predicate_names().index(name) for name in ("wear", "hold"))
+def test_rule_breaking_counts_negative_domains_and_ranges(generated):
+    names = generated.vocabulary
+    labels = [names.classes.index(name) for name in ("person", "shirt", "sky")]
+    wear, hold = (names.predicates.index(name) for name in ("wear", "hold"))
     scene = Scene.of("", [[0, 0, 1, 1]] * 3, labels, [[0, wear, 1], [1, wear, 0], [0, hold, 2], [1, hold, 0]])
-    assert experiment.rule_breaking_percent([scene]) == 75
+    assert experiment.rule_breaking_percent([scene], knowledge_for(names, None)) == 75
 
 
 def test_the_benchmarks_set_ups_compute_the_same_sat(generated):
     torch.manual_seed(0)
-    model, pairs = LogicTensorNetwork(Settings(model="ltn")), Pairs(generated.train)
+    model, pairs = LogicTensorNetwork(Settings(model="ltn"), benchmark.KNOWLEDGE), Pairs(generated.train)
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.2)
     with torch.no_grad():
@@ -170,9 +171,10 @@ def test_predict_on_odd_pictures(run, tmp_path, capsys, boxes, status, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "format version 2"),
+        ({"version": 3}, "format version 3"),
         ({"format": None}, "not a model of this example"),
-        ({"symbols": []}, "other rules"),
+        ({"version": 1, "symbols": []}, "other rules"),
+        ({"rules": {"kinds": "forall"}}, "does not fit"),
         ({"weights": {}}, "does not fit"),
         ({"settings": Settings(model="nios")}, "damaged or of another kind"),
     ],

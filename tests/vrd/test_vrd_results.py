@@ -58,6 +58,6 @@ def test_a_study_resumes_from_its_own_runs_only(generated, tmp_path):
     write_page(tmp_path / "page.md", Findings(kept), len(runs), "command", workers=1)
     page = (tmp_path / "page.md").read_text()
     assert "Incomplete: 1 of 2" in page
-    assert "do not compare" in page
+    assert "Visual Relationship Dataset" not in page and "77.16" not in page
     (other,) = study.run(runs[:1], replace(generated, test=generated.test[::-1]), tmp_path, workers=1)
     assert other[0].recalls != first[0].recalls

@@ -1,0 +1,78 @@
+"""A folder of rule files, ours or the user's."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+import fol
+from fol.files import atomic_write
+
+from .geometry import LAYOUTS
+from .scenes import InputError
+from .vocabulary import Vocabulary, spelling
+
+BUILT_IN = Path(__file__).parent / "rules"
+# The others are only included.
+FILES = (
+    *("kinds", "examples", "constraints", "ltn", "equivalences"),
+    *("supervision", "paraphrases", "common_sense", "expectations", "nios"),
+)
+
+
+class RuleSet:
+    """The knowledge bases as they are written, for all the names that they know."""
+
+    def __init__(self, bases: Mapping[str, fol.KnowledgeBase]) -> None:
+        self.bases = {name: bases[name] for name in FILES}
+        for name, base in self.bases.items():
+            for family in ("Class", "Rel", "Kind", "Layout"):
+                if family not in base.symbols or base.symbols[family].members != self.members(family):
+                    raise InputError(
+                        f"{name}.fol needs the family `{family}` of vocabulary.fol: include that"
+                    )
+        if unknown := [name for name in self.members("Layout") if name not in LAYOUTS]:
+            raise InputError(f"the layout `{unknown[0]}` is none of those computed: {', '.join(LAYOUTS)}")
+        # From a dataset's spelling to the rules': "traffic light" is `TrafficLight`.
+        self.classes = {
+            spelling(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)): name for name in self.members("Class")
+        }
+        self.predicates = {spelling(name): name for name in self.members("Rel")}
+
+    def members(self, family: str) -> tuple[str, ...]:
+        return self.bases["kinds"].symbols[family].members
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(classes=tuple(self.classes), predicates=tuple(self.predicates))
+
+    @property
+    def texts(self) -> dict[str, str]:
+        return {name: str(base) for name, base in self.bases.items()}
+
+    @classmethod
+    def of_texts(cls, texts: Mapping[str, str]) -> Self:
+        return cls({name: fol.parse(texts[name]) for name in FILES})
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        paths = {name: folder / f"{name}.fol" for name in FILES}
+        if missing := [path.name for path in paths.values() if not path.is_file()]:
+            raise InputError(f"{folder} lacks {', '.join(missing)}. The `rules` command writes a whole set.")
+        return cls({name: fol.load(path) for name, path in paths.items()})
+
+
+@cache
+def built_in_rules() -> RuleSet:
+    return RuleSet.load(BUILT_IN)
+
+
+def copy_built_in(folder: Path) -> None:
+    sources = sorted(BUILT_IN.glob("*.fol"))
+    if taken := [source.name for source in sources if (folder / source.name).exists()]:
+        raise InputError(f"{folder} already has {taken[0]}, so nothing was written")
+    folder.mkdir(parents=True, exist_ok=True)
+    for source in sources:
+        with atomic_write(folder / source.name) as file:
+            file.write(source.read_bytes())

@@ -1,0 +1,96 @@
+"""The example on other names and other rules, and the models that earlier releases saved."""
+
+import json
+import lzma
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from fol.examples.vrd import experiment
+from fol.examples.vrd.cli import main
+from fol.examples.vrd.knowledge import Knowledge
+from fol.examples.vrd.loading import load_dataset, load_picture
+from fol.examples.vrd.model import Settings
+from fol.examples.vrd.nios import LinearPredictor
+from fol.examples.vrd.pairs import Pairs
+from fol.examples.vrd.recognition import is_vrd
+from fol.examples.vrd.scenes import InputError, Scene
+from fol.examples.vrd.storage import load_model
+from fol.examples.vrd.vocabulary import Vocabulary
+
+VERSION_1 = Path(__file__).with_name("version1")
+
+
+def named(folder, classes, predicates):
+    (folder / "objects.json").write_text(json.dumps(classes))
+    (folder / "predicates.json").write_text(json.dumps(predicates))
+    return folder
+
+
+@pytest.mark.parametrize(("name", "scores"), json.loads((VERSION_1 / "scores.json").read_text()).items())
+def test_a_model_of_version_1_gives_its_scores(tmp_path, name, scores):
+    (tmp_path / "model.pt").write_bytes(lzma.decompress((VERSION_1 / f"{name}.pt.xz").read_bytes()))
+    model = load_model(tmp_path)
+    model.favour_unseen = False
+    pairs = Pairs([load_picture(VERSION_1 / "picture.json", model.knowledge.vocabulary)])
+    found = model.score(pairs, torch.tensor([1, 2, 7, 12]), False)[:, [0, 24, 33, 45, 68]]
+    torch.testing.assert_close(found.float(), torch.tensor(scores), rtol=2e-4, atol=1e-12)
+
+
+@pytest.mark.parametrize("model", ["best", "nios", "ltn", "frequency"])
+def test_names_that_no_rule_knows_train(small_folder, model):
+    dataset = load_dataset(named(small_folder, ["Ground", "x", "größe `1`"], ["x", "row"]))
+    metrics, _ = experiment.measure(*experiment.train(Settings(model=model, steps=2), dataset), dataset)
+    assert metrics.recalls["predicate all R@50"] == 100
+    assert not metrics.comparable_with_papers and "Visual Relationship" not in metrics.measured_on
+
+
+def test_rules_leave_alone_the_names_that_they_do_not_know():
+    knowledge = Knowledge(Vocabulary(classes=("man", "shirt", "table"), predicates=("riding", "wear")))
+    assert knowledge.kinds[0].sum() == 0
+    pairs = Pairs([Scene.of("", [[0, 0, 9, 9], [2, 2, 5, 5]], [wearer, 1]) for wearer in (0, 2)])
+    predictor, batch = LinearPredictor(knowledge, rules=True), pairs.batch(torch.tensor([1, 5]))
+    by_man, by_table = predictor(pairs, batch)[0] - predictor.base_logits(pairs, batch.rows)[:, :-1]
+    assert by_man[0] == by_table[0] == 0 and by_man[1] > 0 > by_table[1]
+
+
+def test_own_rules_travel_with_the_model(small_folder, tmp_path, capsys):
+    rules, out = tmp_path / "rules", tmp_path / "out"
+    named(small_folder, ["yak", "person", "ground"], ["next to", "herding"])
+    train = ["train", "--data", str(small_folder), "--out", str(out), "--model", "nios", "--steps", "2"]
+    assert main([*train, "--rules", str(rules)]) == 1 and "`rules` command" in capsys.readouterr().err
+    assert main(["rules", "--out", str(rules)]) == 0
+    names = (rules / "vocabulary.fol").read_text()
+    (rules / "vocabulary.fol").write_text(
+        names.replace("Wheel\n", "Wheel, Yak\n").replace("with\n", "with, herding\n")
+    )
+    (rules / "nios.fol").write_text(
+        'include "vocabulary.fol"\n'
+        "@fixed @weight(40)\n"
+        "herds: for r in {herding, ride}: forall x, y where Pair(x, y): Yak(y) -> r(x, y)\n"
+    )
+    assert main(["rules", "--out", str(rules)]) == 1
+    assert main([*train, "--rules", str(rules)]) == 0
+    printed = capsys.readouterr().out
+    assert "know 2 of the 3 classes and 2 of the 2 predicates. 1 of 2 rules were left out" in printed
+    assert "paper" not in printed
+    shutil.rmtree(rules)
+    boxes = [{"label": label, "bbox": [0, 9, 0, 9]} for label in ("Ground", "yak")]
+    (tmp_path / "boxes.json").write_text(json.dumps(boxes))
+    assert main(["predict", str(out), str(tmp_path / "boxes.json"), "--top", "1"]) == 0
+    assert "ground #0 herding yak #1" in " ".join(capsys.readouterr().out.replace("│", " ").split())
+
+
+def test_too_many_names_are_refused_at_once(small_folder):
+    with pytest.raises(InputError, match="6,000 classes and 2 predicates"):
+        load_dataset(named(small_folder, list(map(str, range(6000))), ["a", "b"]))
+
+
+def test_only_the_whole_dataset_is_recognised(real_folder):
+    dataset = load_dataset(real_folder)
+    assert dataset.is_the_papers and is_vrd(replace(dataset, detections=None))
+    changes = [{"train": dataset.train[:-1]}, {"test": dataset.test[:900]}, {"detections": dataset.test}]
+    assert not any(is_vrd(replace(dataset, **change)) for change in changes)
