@@ -5,7 +5,7 @@
 The factors of y are aggregated once for each value of c. Each x then stands for all its pairs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any, NamedTuple
 
 from fol.syntax.core import And, Comparison, Expression, Formula, Quantifier, Variable, descendants
@@ -42,15 +42,19 @@ def grouped(
     conditions = list(conjuncts(node.guard)) if node.guard else []
     if product is None or (len(conditions) > 1 and not all(map(guards.is_harmless, conditions))):
         return None
+    # A member's factors are evaluated for every value of these, so the guard must not choose among them.
+    unguarded = _free(node.body).difference(*map(_free, conditions))
+    labels = {each for each in unguarded if guards.inputs.symbols[each.domain].role == "family"}
     for member in reversed(node.variables):
         if guards.inputs.symbols[member.domain].role == "family":
             continue
-        factors = _split(product[0], member)
+        factors = _split(product[0], member, labels)
         links = [each for each in conditions if _sides(each, member)]
         others = _split([each for each in conditions if each not in links], member)
         is_plain = others and all(isinstance(each, Comparison) for each in others[1])
         if factors and factors[1] and links and others and is_plain and not _varies([*links, *others[1]]):
-            found = _scopes(node, outer, member, links, others, guards)
+            shared = {each.name for factor in factors[1] for each in _free(factor) & labels}
+            found = _scopes(node, outer, member, links, others, shared, guards)
             if found is not None:
                 return Grouped(product[1], *found, factors)
     return None
@@ -85,6 +89,7 @@ def _scopes(
     member: Variable,
     links: list[Formula],
     others: tuple[list[Formula], list[Formula]],
+    labels: Set[str],
     guards: Guards,
 ) -> tuple[Scope, Scope, Axis] | None:
     terms, title = guards.terms, f"{node.kind} {', '.join(each.name for each in node.variables)}, by groups"
@@ -100,7 +105,7 @@ def _scopes(
     inner = members(scope)
     pairs = [terms.pair(a, b, inner) for a, b in (_sides(link, member) for link in links)]
     left, right = ([terms.unchanged(pair[at]) for pair in pairs] for at in range(2))
-    counters = [index for key, index in scope.indexes.items() if isinstance(key, Counter)]
+    counters = [index for key, index in scope.indexes.items() if isinstance(key, Counter) or key in labels]
     sides = build.axes_of(left), inner.own_axes
     if scope.masks or len(sides[0]) != 1 or not all(isinstance(index, Iota) for index in counters):
         return None
@@ -134,11 +139,11 @@ def _free(node: Expression) -> set[Variable]:
 
 
 def _split(
-    formulas: "list[Formula] | tuple[Formula, ...]", member: Variable
+    formulas: "list[Formula] | tuple[Formula, ...]", member: Variable, labels: Set[Variable] = frozenset()
 ) -> tuple[list[Formula], list[Formula]] | None:
-    """Those without the variable, and those with it alone; None if some are neither."""
+    """Those without the variable, and those with it and only `labels`; None if some are neither."""
     without = [each for each in formulas if member not in _free(each)]
-    alone = [each for each in formulas if _free(each) == {member}]
+    alone = [each for each in formulas if _free(each) - labels == {member}]
     return (without, alone) if len(without) + len(alone) == len(formulas) else None
 
 

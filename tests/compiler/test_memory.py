@@ -279,3 +279,12 @@ def test_what_cannot_fit_is_refused_with_its_place():
     )
     with pytest.raises(fol.LimitError, match=r"(?s)must see all its values together.*wide: forall"):
         theory(P=torch.rand(2000))
+
+
+@pytest.mark.parametrize("head", ["forall k in C: forall x, y in D", "forall x, y in D, k in C"])
+def test_groups_take_an_axis_of_labels(head):
+    source, groups = f"family C(D) = 3\n{head} where x.c = y.c: C(x, k) -> C(y, k)", torch.arange(100_000) % 2
+    truths = torch.rand(100_000, 3, dtype=torch.float64)
+    errors = [truths[at::2].square().mean(0) * (1 - truths[at::2]).square().mean(0) for at in range(2)]
+    loss = fol.compile(source, max_instances=10**7)(D={"c": groups}, C=truths).loss
+    torch.testing.assert_close(loss, torch.stack(errors).mean().sqrt())
