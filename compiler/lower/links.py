@@ -29,6 +29,7 @@ from ..ir.build import op, pack
 from ..ir.nodes import Axes, Const, Map, Node
 from .lists import Lists
 from .scope import Scope
+from .terms import is_divisor
 
 _SYMBOLS = {primitive: symbol for symbol, primitive in prims.ON_NUMBERS.items()}
 
@@ -62,12 +63,8 @@ def cannot_fail(condition: Formula, beside: Formula | None = None) -> bool:
         for part in descendants(condition)
         if isinstance(part, Apply | Degree | Quantifier)
         or (isinstance(part, Index) and not isinstance(part.position, Number))
-        or (isinstance(part, Arithmetic) and part.operator in ("%", "//") and not _is_divisor(part.right))
+        or (isinstance(part, Arithmetic) and part.operator in ("%", "//") and not is_divisor(part.right))
     )
-
-
-def _is_divisor(term: object) -> bool:
-    return isinstance(term, Number) and term.value != 0
 
 
 def find_link(lists: Lists, scope: Scope, conditions: Sequence[Formula], with_bounds: bool) -> Link | None:
@@ -197,7 +194,8 @@ def _direction(node: Map, right: Axes, is_top: bool) -> tuple[int, bool] | None:
 
 
 def _literal(node: Node) -> float:
-    """0 for anything else."""
+    """A number with its sign, if that is the same in all axioms of a batch. 0 for anything else."""
     if isinstance(node, Map) and node.primitive is ops.CAST_FLOATS:
         node = node.operands[0]
-    return node.values[0] if isinstance(node, Const) and not node.axes else 0
+    has_one_sign = isinstance(node, Const) and min(node.values) * max(node.values) > 0
+    return node.values[0] if isinstance(node, Const) and has_one_sign else 0

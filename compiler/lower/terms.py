@@ -140,7 +140,7 @@ class Terms(ABC):
                 a, b = self.pair(left, right, scope, shielded, floats)
                 if symbol in prims.ON_NUMBERS and self.is_integer(term):
                     return pointwise(prims.ON_NUMBERS[symbol], a, b)
-                if symbol in ("/", "//", "%") and not (isinstance(right, core.Number) and right.value):
+                if symbol in ("/", "//", "%") and not is_divisor(right):
                     b = self._shield(b, scope, build.axes_of([a, b]))
                 quotients = floats if symbol == "/" else None
                 return pointwise(ops.ARITHMETIC, a, b, symbol, quotients, scope.span)
@@ -353,6 +353,13 @@ class Terms(ABC):
             case core.Number(value) | Slot(values=(value, *_)):
                 return isinstance(value, int)
         return isinstance(term, core.Row)
+
+
+def is_divisor(term: Term) -> bool:
+    """Whether it is a number other than 0, in each axiom of a batch."""
+    if isinstance(term, Slot):
+        return term.domain is None and all(term.values)
+    return isinstance(term, core.Number) and term.value != 0
 
 
 def _detached(term: Term) -> Term:

@@ -109,6 +109,11 @@ def test_explain_gives_the_peak(source, rows):
             "forall x, y in D where y.t - x.t = 3: P(x) -> P(y)",
             0.25,
         ),
+        (
+            "forall x, y in D where x.t < y.t / 2 & y.t / 2 < x.t + 4: P(x) -> P(y)\n"
+            "forall x, y in D where x.t < y.t / 3 & y.t / 3 < x.t + 4: P(x) -> P(y)",
+            0.25,
+        ),
         ("forall x, y in D where y.t - x.t = 2: P(x) -> P(y)", 0.25),
         ("forall x, y in D where y.t > 1000 * x.t: P(x) -> P(y)", 0.25),
         ("forall x, y in D where E(x, y) | x = y: P(x) -> P(y)", 0.25),
