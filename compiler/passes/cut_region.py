@@ -63,8 +63,9 @@ def cut_region(
     roots: Sequence[Node], region_of: Callable[[Cut], Any], truths: Collection[Node] = ()
 ) -> list[Node]:
     """`truths` are parameters that hold some."""
-    always, carries, known = set(eager(roots)), carriers(roots, truths), dict[Node, Sources | None]()
+    carries, known = carriers(roots, truths), dict[Node, Sources | None]()
     own = {each for node in walk(roots) if isinstance(node, Lazy) for each in node.parameters}
+    always = set(eager([*roots, *_known_sizes(roots, own)]))
     given = {node for node in walk(roots) if isinstance(node, Parameter)} - own
     afterwards, inside, is_static = set[Node](), set[Node](), set[Node]()
     for node in walk(roots):
@@ -108,6 +109,17 @@ def cut_region(
     outputs = op(ops.RUN_REGION, region_of(Cut(body, parameters, originals)), *parameters.values())
     fresh = {node: item(outputs, at, node.axes) for at, node in enumerate(results)}
     return substitute(roots, done=fresh | {op(ops.OWNED, node): new for node, new in fresh.items()})
+
+
+def _known_sizes(roots: Sequence[Node], own: Collection[Node]) -> list[Node]:
+    """A region plans by its aggregations' sizes, also by those of one that runs only for some values."""
+    sizes, unknown = list[Node](), set(own)
+    for node in walk(roots):
+        if not (isinstance(node, Lazy) or unknown.isdisjoint(node.inputs)):
+            unknown.add(node)
+        if isinstance(node, Reduce):
+            sizes += [size for size in (*node.sizes, *node.parent_sizes) if size not in unknown]
+    return sizes
 
 
 def _is_whole(node: Node) -> bool:

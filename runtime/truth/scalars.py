@@ -98,9 +98,10 @@ def number(value: float, type: Type) -> Scalar:
 
 
 def alike(*operands: Operand) -> list[Scalar]:
-    widest = max(
-        (operand.type for operand in operands if isinstance(operand, Scalar)), key=_WIDTH.__getitem__
-    )
+    types = [operand.type for operand in operands if isinstance(operand, Scalar)]
+    # Numbers alone have the types that torch gives them.
+    types = types or ["f32" if isinstance(operand, float) else "int" for operand in operands]
+    widest = max(types, key=_WIDTH.__getitem__)
     return [each.to(widest) if isinstance(each, Scalar) else number(each, widest) for each in operands]
 
 

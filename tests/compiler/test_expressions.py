@@ -51,6 +51,18 @@ def test_a_guard_finds_the_previous_real_token():
     torch.testing.assert_close(moved, listed(E=[(0, 2), (2, 3)], P=logits)["P"])
 
 
+def test_a_guard_counts_its_conditions():
+    source = "forall[mean] x, y where exactly(1, Knows(x, y), row(x) > row(y)): Ill(x)"
+    assert fol.compile(source)(Knows=KNOWS, Ill=ILL).sat.item() == pytest.approx(5.2 / 9)
+
+
+def test_a_join_follows_a_guard_with_a_quantifier():
+    source = "forall x, y where (exists u where E(y, u): E(x, u)): exists z where E(x, z): P(y) & P(z)"
+    sat = fol.compile(source)(E=[(0, 1), (1, 2), (2, 2)], P=ILL[:3]).sat
+    falsities = 1 - torch.tensor([0.72, 0.08, 0.01, 0.08, 0.01])
+    assert sat.item() == pytest.approx(1 - falsities.square().mean().sqrt().item(), abs=1e-6)
+
+
 def test_a_quantifier_ranges_over_the_names_of_a_for():
     source = """
     family Tag(_) = {O, BP, IP, BL, IL}
