@@ -15,6 +15,7 @@ from fol.errors import BindingError, Span
 from ..limits import Limits, must_fit
 from ..tensors.indexing import Value, ravel, tensors
 from ..tensors.reading import extremes, free_to_read, is_traced, readable
+from ..tensors.shapes import last_to_first, reshaped
 from .subjects import Subject, describe
 
 
@@ -83,7 +84,7 @@ def as_floats(output: Tensor, subject: Subject) -> Tensor:
     """In float32 or float64, with a family's members first."""
     if output.dtype != torch.float32 and output.dtype != torch.float64:
         output = output.to(torch.float32 if output.is_floating_point() else torch.get_default_dtype())
-    return output if subject.size is None else output.t() if output.ndim == 2 else output.movedim(-1, 0)
+    return output if subject.size is None else output.t() if output.ndim == 2 else last_to_first(output)
 
 
 def check_truths(output: Tensor, subject: Subject) -> Tensor:
@@ -129,7 +130,7 @@ def _marks(shape: list[int], indexes: list[Tensor], needed: Tensor) -> Tensor:
     # What is not needed marks a spare place at the end.
     places = torch.where(needed, flat, size).reshape(-1)
     marks = needed.new_zeros(size + 1).scatter(0, places, torch.ones_like(places, dtype=torch.bool))
-    return marks[:size].view(shape)
+    return reshaped(marks[:size], shape)
 
 
 # Inductor can fuse a scatter with a transposed read of its result, and then reads too early.

@@ -20,12 +20,18 @@ from ..truth.means import safe_power
 from .modules import modules_of
 from .subjects import Subject, describe
 
+
+def _floor_divide(a: Tensor, b: Tensor) -> Tensor:
+    """The older exporter to ONNX rounds `a // b` towards 0."""
+    return torch.div(a, b, rounding_mode="floor")
+
+
 OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
     "/": operator.truediv,
-    "//": operator.floordiv,
+    "//": _floor_divide,
     "%": operator.mod,
     "<": operator.lt,
     "<=": operator.le,
@@ -65,7 +71,10 @@ def component(vectors: Value, index: Tensor, span: Span, rank: int) -> Tensor:
         raise BindingError(
             f"an index is out of range: each individual has {vectors.shape[rank]} components", span
         )
-    index = index.view(*index.shape, *[1] * (vectors.ndim - rank))
+    index = index[(..., *[None] * (vectors.ndim - rank))]
+    if is_traced():  # `take_along_dim` would tie the graph to the example's sizes
+        index = index + torch.zeros_like(vectors.narrow(rank, 0, 1), dtype=index.dtype)
+        return torch.broadcast_tensors(vectors, index)[0].gather(rank, index).select(rank, 0)
     return torch.take_along_dim(vectors, index, rank).squeeze(rank)
 
 
@@ -107,8 +116,8 @@ def paired_components(
             lead = value.shape[:rank]
             if not features:
                 return value.unsqueeze(-1)
-            padded = value.view(*lead, *[1] * (len(features) + rank - value.ndim), *value.shape[rank:])
-            return padded.expand(*lead, *features).reshape(*lead, prod(features))
+            padded = value[(slice(None),) * rank + (None,) * (len(features) + rank - value.ndim)]
+            return padded.expand(*lead, *features).flatten(rank)
 
         return [(flat(a, a_rank), flat(b, b_rank))]
     if isinstance(a, Mapping) and isinstance(b, Mapping) and a.keys() == b.keys():

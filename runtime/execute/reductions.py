@@ -17,6 +17,7 @@ from ..tensors.devices import CPU
 from ..tensors.indexing import tensors
 from ..tensors.reading import is_traced
 from ..tensors.room import Windows, ask
+from ..tensors.shapes import squeezed, unflattened
 from ..truth.aggregators import Exponent, Reducer
 from ..truth.groups import Groups, group
 from .planning import Plan, Shape, Space, make_plan
@@ -58,7 +59,7 @@ class Reduction:
             results = self._empty(sizes, groups, inputs)
         else:
             results, _ = self._planned(sizes, groups, p, inputs)
-        return results.squeeze(reduced) if parents is None else results.unflatten(reduced[0], parents)
+        return squeezed(results, reduced) if parents is None else unflattened(results, reduced[0], parents)
 
     def plan(self, sizes: tuple[int, ...], p: Exponent | None, inputs: Sequence[Any] = ()) -> Plan:
         """Without `p`, it takes no shortcut. `inputs` that are wider than float32 only shrink its tiles."""

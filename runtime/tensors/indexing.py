@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .shapes import reshaped, unflattened
 from .sums import add_up, pick
 
 Value = Any  # a tensor, or a tuple, list or dict of values
@@ -67,7 +68,7 @@ def select(value: Value, dim: int, position: int) -> Value:
 
 
 def split_axis(value: Value, dim: int, *sizes: int) -> Value:
-    return map_value(lambda leaf: torch.unflatten(leaf, dim, sizes), value)
+    return map_value(lambda leaf: unflattened(leaf, dim, sizes), value)
 
 
 def merge_axes(value: Value, count: int) -> Value:
@@ -117,7 +118,7 @@ def gather(value: Value, dim: int, *indexes: Tensor) -> Value:
     if flat.ndim == 1:
         return pick(value, dim, flat)
     taken = pick(value, dim, flat.reshape(-1))
-    return taken.view((*value.shape[:dim], *flat.shape, *value.shape[dim + 1 :]))
+    return reshaped(taken, (*value.shape[:dim], *flat.shape, *value.shape[dim + 1 :]))
 
 
 def scatter(values: Tensor, source: Tensor, dim: int, *indexes: Tensor) -> Tensor:
@@ -125,8 +126,8 @@ def scatter(values: Tensor, source: Tensor, dim: int, *indexes: Tensor) -> Tenso
     end = dim + len(indexes)
     flat = ravel(indexes, source.shape[dim:end]).reshape(-1).to(values.device)
     before, length, after = source.shape[:dim], prod(source.shape[dim:end]), source.shape[end:]
-    sums = add_up(values.reshape(*before, flat.shape[0], *after), dim, flat, length + 1)
-    return sums.narrow(dim, 0, length).reshape(source.shape)
+    sums = add_up(reshaped(values, (*before, flat.shape[0], *after)), dim, flat, length + 1)
+    return reshaped(sums.narrow(dim, 0, length), source.shape)
 
 
 def join_rows(lengths: tuple[int | None, ...], *parts: Tensor) -> Tensor:

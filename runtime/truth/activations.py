@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from ..tensors.bounds import unrounded
+from ..tensors.shapes import first_to_last, last_to_first
 from .logs import COMPLEMENT, LOG_ZERO, TO_LOG, Side, floored
 from .primitives import Primitive, complement
 from .scalars import Scalar, greater, lesser, where, with_slopes
@@ -39,13 +40,13 @@ def _log_sigmoid(logit: Scalar, sign: int) -> Scalar:
 def _over_members(logits: Tensor, function: Callable[[Tensor, int], Tensor]) -> Tensor:
     """In the layout that the logits have, which torch would first copy into another."""
     return (
-        function(logits, 0) if logits.is_contiguous() else function(logits.movedim(0, -1), -1).movedim(-1, 0)
+        function(logits, 0) if logits.is_contiguous() else last_to_first(function(first_to_last(logits), -1))
     )
 
 
 def _softmax_complement(truths: Tensor) -> Tensor:
     """Only the largest share can be near 1; its complement is the sum of the others."""
-    is_large = torch.threshold(truths.detach(), 0.75, 0.0).sign_()
+    is_large = (truths.detach() - 0.75).relu_().sign_()
     small = torch.addcmul(truths, truths, is_large, value=-1)
     return torch.addcmul(complement(is_large).sub_(small), is_large, small.sum(0, keepdim=True))
 

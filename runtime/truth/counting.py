@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..tensors.bounds import unrounded
+from ..tensors.shapes import reshaped, unflattened
 from .aggregators import Exponent, Reducer
 from .groups import Groups
-from .logs import LOG_ZERO, Side, floored, log_complement
+from .logs import LOG_ZERO, Side, floored, log_add, log_complement
 from .primitives import Primitive
 from .scalars import Scalar, lesser, where, with_slopes
 
@@ -61,18 +62,21 @@ class Chance(Counting):
     def _of_rows(self, rows: Tensor) -> Tensor:
         """Neighbours merge their chances of each count, level by level. The last stands for all above."""
         zero, most = Side.TRUTH.crisp(False, self.in_log), self.count + self.exactly
-        rows = pad(rows, (0, (1 << (rows.shape[-1] - 1).bit_length()) - rows.shape[-1]), value=zero)
+        length = int(rows.shape[-1])
+        rows = pad(rows, (0, (1 << (length - 1).bit_length()) - length), value=zero)
         chances = torch.stack([log_complement(rows) if self.in_log else 1 - rows, rows], -1)
         while chances.shape[-2] > 1:
-            a, b, size = chances[..., 0::2, :, None], chances[..., 1::2, None, :], chances.shape[-1]
+            a, b, size = chances[..., 0::2, :, None], chances[..., 1::2, None, :], int(chances.shape[-1])
             # Shifted row by row, the pairs of one sum lie in one column.
-            pairs = pad(a + b if self.in_log else a * b, (0, size), value=zero).flatten(-2)
-            chances = self._sum(pairs[..., :-size].unflatten(-1, (size, 2 * size - 1)), -2).squeeze(-2)
+            pairs = pad(a + b if self.in_log else a * b, (0, size), value=zero)
+            pairs = reshaped(pairs, (*pairs.shape[:-2], 2 * size * size))
+            chances = self._sum(unflattened(pairs[..., :-size], -1, (size, 2 * size - 1)), -2).squeeze(-2)
             if chances.shape[-1] > most + 1:
                 chances = torch.cat([chances[..., :most], self._sum(chances[..., most:], -1)], -1)
         counts = torch.arange(chances.shape[-1], device=rows.device)
         holds = counts == self.count if self.exactly else counts >= self.count
-        total = self._sum(chances.masked_fill(holds != (self.side is Side.TRUTH), zero), -1)[..., 0, 0]
+        others = ~holds if self.side is Side.TRUTH else holds
+        total = self._sum(chances.masked_fill(others, zero), -1)[..., 0, 0]
         return floored(unrounded(total, 0)) if self.in_log else unrounded(total, 1)
 
     def _sum(self, chances: Tensor, dim: int) -> Tensor:
@@ -83,7 +87,7 @@ def _by_rows(values: Tensor, groups: Groups, neutral: float, function: Callable[
     """The function of each group's values along a last axis, which `neutral` fills up."""
     if groups.weights is not None:
         values = torch.where(groups.weights > 0, values, neutral)
-    last = tuple(range(-len(groups.dims), 0))
+    last = tuple(range(values.ndim - len(groups.dims), values.ndim))
     rows = values.movedim(groups.dims, last).flatten(last[0])
     if groups.segments is None:
         return function(rows)[(..., *[None] * len(last))].movedim(last, groups.dims)
@@ -110,5 +114,5 @@ EITHER = Primitive(
     "either",
     lambda a, b: unrounded(a + b, 1),
     lambda a, b: with_slopes(lesser(a + b, 1), (a, 1), (b, 1)),
-    in_log=Primitive("log_either", lambda a, b: unrounded(torch.logaddexp(a, b), 0), _scalar_log_either),
+    in_log=Primitive("log_either", lambda a, b: unrounded(log_add(a, b), 0), _scalar_log_either),
 )

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..tensors.bounds import at_most
 from ..tensors.room import Windows, ask
+from ..tensors.shapes import first_to_last
 from .logs import LOG_ZERO, one_minus_exp, to_log
 from .primitives import Primitive, Trait
 
@@ -34,9 +35,13 @@ def _by_extremes(truths: Tensor, falsities: Tensor, _in_log: bool) -> tuple[Tens
 
 def _by_sums(truths: Tensor, falsities: Tensor, _in_log: bool) -> tuple[Tensor, Tensor]:
     """The falsity is the sum of max(0, a + b - 1). In order, each operand meets those up to some place."""
-    ordered = truths.double().movedim(0, -1).sort(descending=True).values
+    ordered = first_to_last(truths.double()).sort(descending=True).values
     below = torch.arange(len(truths), device=truths.device)
-    partners = torch.searchsorted(-ordered.detach().contiguous(), (ordered.detach() - 1).contiguous())
+    rising, bounds = -ordered.detach().contiguous(), (ordered.detach() - 1).contiguous()
+    if torch.jit.is_tracing() or torch.compiler.is_exporting():  # ONNX has no search
+        partners = (rising.unsqueeze(-2) < bounds.unsqueeze(-1)).sum(-1)
+    else:
+        partners = torch.searchsorted(rising, bounds)
     partners = partners.minimum(below)
     sums = torch.nn.functional.pad(ordered.cumsum(-1), (1, 0)).gather(-1, partners)
     falsity = at_most((sums - partners * (1 - ordered)).sum(-1), 1)

@@ -14,8 +14,9 @@ from fol.errors import OptionError
 
 from ..tensors.bounds import at_least, at_most, unrounded
 from ..tensors.reading import is_traced
+from ..tensors.shapes import add_product
 from .aggregators import Custom, Opposite, Reducer, known_laws
-from .logs import ZERO_BOUND, expm1, to_log
+from .logs import ZERO_BOUND, expm1, log_add, to_log
 from .means import power_norm
 from .primitives import CHAIN, MULTIPLY, Primitive, Trait, complement
 from .scalars import Scalar, greater, lesser, raised, where, with_slopes
@@ -59,12 +60,12 @@ OWN_CONNECTIVE = Primitive(
 
 def _probabilistic_sum(a: Tensor, b: Tensor) -> Tensor:
     small, large = (b, a) if not is_traced() and a.numel() > b.numel() else (a, b)
-    return torch.addcmul(small, complement(small), large)
+    return add_product(small, complement(small), large)
 
 
 def _log_probabilistic_sum(a: Tensor, b: Tensor) -> Tensor:
     peak = torch.maximum(a.detach(), b.detach())
-    scaled = torch.addcmul((a - peak).exp_(), (b - peak).exp_(), expm1(a), value=-1)
+    scaled = add_product((a - peak).exp_(), (b - peak).exp_(), expm1(a), value=-1)
     return unrounded(peak + scaled.log(), 0)
 
 
@@ -94,7 +95,7 @@ _BOUNDED_SUM = Primitive(
     lambda a, b: lesser(a + b, 1),
     in_log=Primitive(
         "log_bounded_sum",
-        lambda a, b: at_most(torch.logaddexp(a, b), 0),
+        lambda a, b: at_most(log_add(a, b), 0),
         lambda a, b: lesser(where(a > b, a, b) + where(a > b, b - a, a - b).apply("exp").apply("log1p"), 0),
     ),
 )

@@ -53,6 +53,13 @@ def expm1(logs: Tensor) -> Tensor:
     return (logs.double().exp() - 1).to(logs.dtype) if torch.jit.is_tracing() else logs.expm1()
 
 
+def log_add(a: Tensor, b: Tensor) -> Tensor:
+    """That exporter lacks `logaddexp` too."""
+    if torch.jit.is_tracing():
+        return torch.maximum(a, b) + (-(a - b).abs()).exp().log1p()
+    return torch.logaddexp(a, b)
+
+
 def one_minus_exp(logs: Tensor) -> Tensor:
     return 0 - expm1(logs)  # negation would give -0
 

@@ -46,6 +46,8 @@ def sum_of_squares(values: Tensor, dims: tuple[int, ...]) -> Tensor:
 
 def safe_power(values: Tensor, p: float | Tensor) -> Tensor:
     """`values ** p` for p >= 0, with gradient 0 where the true one is infinite."""
+    if not isinstance(p, Tensor) and torch.jit.is_tracing():  # which has no `&` for a Python bool
+        p = values.new_full((), p)
     steep = (values == 0) & (p < 1)
     return (values + steep) ** p * ~(steep & (p > 0))
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..tensors.bounds import at_most
 from ..tensors.reading import extremes, free_to_read
+from ..tensors.shapes import reshaped
 from .primitives import Primitive
 from .scalars import greater, lesser
 
@@ -34,7 +35,7 @@ def is_moderate(logits: Tensor) -> bool:
 
 
 def moved_table(table: Tensor, moves: Tensor) -> Tensor:
-    return table.to(moves.dtype) + moves.reshape(table.shape)
+    return table.to(moves.dtype) + reshaped(moves, table.shape)
 
 
 class Revivable(torch.autograd.Function):

@@ -70,7 +70,9 @@ NEGATE = Primitive("negate", torch.neg, operator.neg, linear_in=0)
 EXP = Primitive("exp", torch.exp, lambda a: a.apply("exp"))
 DETACH = Primitive("detach", torch.detach, lambda a: a.apply("detach"))
 # An axiom of weight 0, as sat sees it: 0 times NaN or an infinite slope would still be NaN.
-LEFT_OUT = Primitive("left_out", lambda a: a.detach().nan_to_num(0), lambda a: a.apply("detach"))
+LEFT_OUT = Primitive(
+    "left_out", lambda a: a.detach().masked_fill(~a.isfinite(), 0), lambda a: a.apply("detach")
+)
 WHERE = Primitive("where", torch.where, where, linear_in=1)
 LIKE = Primitive("like", Tensor.to, lambda a, like: a.to(like.type))
 WIDEN = Primitive("widen", Tensor.double, lambda a: a.to("f64"))

@@ -104,6 +104,33 @@ def test_another_graph_gets_the_eager_values(way, name):
         torch.testing.assert_close(exported(*inputs), model(*inputs))
 
 
+class Varied(nn.Module):
+    """For what exporters are apt to tie to the example's sizes, to round otherwise, or to lack."""
+
+    def __init__(self, source, **options):
+        super().__init__()
+        self.theory = fol.compile(HEAD + source, **options)
+
+    def forward(self, nodes, edges):
+        return self.theory(T=fol.logits(nodes[:, :3], softmax=True), N=nodes, E=edges).truths
+
+
+@pytest.mark.parametrize(
+    ("way", "source", "options"),
+    [
+        (by_older_onnx, "forall x: exists[sum] y where E(x, y): ~a(y)", {}),
+        (by_older_onnx, "(forall x, y in N: x ~<= y) | (forall x in N: x[0] // 0.5 ~= x[row(x) % 4])", {}),
+        (by_older_onnx, "forall x, y where E(x, y): exists[exactly(1)] k in T: T(y, k)", {"space": "log"}),
+        (by_export, "forall[mean] x in N: x[row(x) % 4] > 0", {}),
+    ],
+)
+def test_other_formulas_get_the_eager_values(way, source, options):
+    model = Varied(source, **options).eval()
+    exported = way(model, graph(6, 9))
+    for inputs in (graph(11, 20), (torch.randn(5, 4), torch.zeros(2, 0).long())):
+        torch.testing.assert_close(exported(*inputs), model(*inputs))
+
+
 @pytest.mark.parametrize(("nodes", "edges"), [(5, 0), (5, 1), (1, 3), (0, 0)])
 def test_torchscript_refuses_an_example_that_stands_for_no_other(nodes, edges):
     with pytest.raises(fol.TracingError, match="under two rows"):
