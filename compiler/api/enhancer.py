@@ -20,7 +20,7 @@ from fol.syntax.limits import retry_if_deep
 from ...runtime.data.markers import Logits
 from ...runtime.data.subjects import describe
 from ...runtime.loops.routines import is_watched
-from ...runtime.tensors.reading import is_traced
+from ...runtime.tensors.reading import is_traced, is_tracing
 from ...runtime.truth.moves import Revivable, is_moderate
 from ..driver.bindings import as_tensors, gather_bindings
 from ..driver.driver import Driver
@@ -155,7 +155,7 @@ class Enhancer(nn.Module):
 
     def _weights(self) -> Tensor:
         # TorchScript cannot save a function with a backward pass of its own.
-        learned = self.learned.clamp(min=0) if torch.jit.is_tracing() else Revivable.apply(self.learned)
+        learned = self.learned.clamp(min=0) if is_tracing() else Revivable.apply(self.learned)
         return torch.cat([learned, self.fixed]) if len(self.fixed) else learned
 
     def _table(self, name: str, value: Any) -> Tensor:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy
 import torch
 from torch import Tensor
-from torch.jit import is_tracing
 
 from fol.errors import BindingError, did_you_mean
 from fol.syntax.knowledge import FUZZY, Symbol
@@ -19,7 +18,7 @@ from ...runtime.data.modules import modules_of
 from ...runtime.data.subjects import describe
 from ...runtime.tensors.devices import CPU, moved, workplace
 from ...runtime.tensors.indexing import items, map_value, rebuild
-from ...runtime.tensors.reading import readable
+from ...runtime.tensors.reading import is_tracing, readable
 from ..rewrite.usage import Usage
 from ..setting import EXPECTED, UNBOUND, Kind
 

@@ -8,13 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling, is_exporting
-from torch.jit import is_tracing
 
 from fol.errors import BindingError, Span
 
 from ..limits import Limits, must_fit
 from ..tensors.indexing import Value, ravel, tensors
-from ..tensors.reading import extremes, free_to_read, is_traced, readable
+from ..tensors.reading import extremes, free_to_read, is_traced, is_tracing, readable
 from ..tensors.shapes import last_to_first, reshaped
 from .subjects import Subject, describe
 

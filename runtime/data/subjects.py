@@ -9,6 +9,7 @@ from torch import Tensor
 from fol.errors import BindingError, Span, TracingError
 
 from ..tensors.devices import moved
+from ..tensors.reading import is_tracing
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,7 @@ class Subject:
 
     def require(self, holds: Tensor, expected: str) -> None:
         """A check for a traced graph. TorchScript's and ONNX's have none."""
-        if not torch.jit.is_tracing():
+        if not is_tracing():
             torch._assert_async(holds.all(), self.role + " `" + self.name + "`: expected " + expected)
 
     def stands_for_any(self, size: int) -> int:

@@ -74,7 +74,7 @@ def component(vectors: Value, index: Tensor, span: Span, rank: int) -> Tensor:
     index = index[(..., *[None] * (vectors.ndim - rank))]
     if is_traced():  # `take_along_dim` would tie the graph to the example's sizes
         index = index + torch.zeros_like(vectors.narrow(rank, 0, 1), dtype=index.dtype)
-        return torch.broadcast_tensors(vectors, index)[0].gather(rank, index).select(rank, 0)
+        return torch.gather(torch.broadcast_tensors(vectors, index)[0], rank, index).select(rank, 0)
     return torch.take_along_dim(vectors, index, rank).squeeze(rank)
 
 

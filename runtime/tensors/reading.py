@@ -1,8 +1,11 @@
 """Reading values back into Python, to branch on them."""
 
+from collections.abc import Callable
+
 import torch
 from torch.compiler import is_compiling
-from torch.jit import is_tracing
+
+is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
 
 
 def is_traced() -> bool:

@@ -5,7 +5,8 @@ from math import prod
 
 import torch
 from torch import Tensor
-from torch.jit import is_tracing
+
+from .reading import is_tracing
 
 
 def reshaped(values: Tensor, shape: Sequence[int]) -> Tensor:

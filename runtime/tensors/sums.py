@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .reading import free_to_read, is_traced
+from .reading import free_to_read, is_traced, is_tracing
 
 # Up to this many terms, such a sum is right to about 5e-5.
 LONGEST_RUN = 1 << 12
@@ -31,7 +31,7 @@ def add_up(values: Tensor, dim: int, index: Tensor, size: int) -> Tensor:
 
 def pick(values: Tensor, dim: int, index: Tensor) -> Tensor:
     """`index_select`, whose gradient is such a sum."""
-    is_exported = torch.compiler.is_exporting() or torch.jit.is_tracing()
+    is_exported = torch.compiler.is_exporting() or is_tracing()
     if values.requires_grad and values.dtype != torch.float64 and not is_exported and has_long_run(index):
         return values.double().index_select(dim, index).to(values.dtype)
     return values.index_select(dim, index)

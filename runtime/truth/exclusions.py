@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..tensors.bounds import at_most
+from ..tensors.reading import is_tracing
 from ..tensors.room import Windows, ask
 from ..tensors.shapes import first_to_last
 from .logs import LOG_ZERO, one_minus_exp, to_log
@@ -38,7 +39,7 @@ def _by_sums(truths: Tensor, falsities: Tensor, _in_log: bool) -> tuple[Tensor, 
     ordered = first_to_last(truths.double()).sort(descending=True).values
     below = torch.arange(len(truths), device=truths.device)
     rising, bounds = -ordered.detach().contiguous(), (ordered.detach() - 1).contiguous()
-    if torch.jit.is_tracing() or torch.compiler.is_exporting():  # ONNX has no search
+    if is_tracing() or torch.compiler.is_exporting():  # ONNX has no search
         partners = (rising.unsqueeze(-2) < bounds.unsqueeze(-1)).sum(-1)
     else:
         partners = torch.searchsorted(rising, bounds)

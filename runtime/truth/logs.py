@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..tensors.bounds import at_most
-from ..tensors.reading import readable
+from ..tensors.reading import is_tracing, readable
 from .primitives import Primitive, Trait, complement
 from .scalars import Scalar, greater, lesser, where, with_slopes
 
@@ -50,12 +50,12 @@ def finish_log(logs: Tensor) -> Tensor:
 
 def expm1(logs: Tensor) -> Tensor:
     """The older exporter to ONNX lacks it."""
-    return (logs.double().exp() - 1).to(logs.dtype) if torch.jit.is_tracing() else logs.expm1()
+    return (logs.double().exp() - 1).to(logs.dtype) if is_tracing() else logs.expm1()
 
 
 def log_add(a: Tensor, b: Tensor) -> Tensor:
     """That exporter lacks `logaddexp` too."""
-    if torch.jit.is_tracing():
+    if is_tracing():
         return torch.maximum(a, b) + (-(a - b).abs()).exp().log1p()
     return torch.logaddexp(a, b)
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .. import thresholds
 from ..tensors.bounds import at_least, at_most, unrounded
-from ..tensors.reading import extremes, free_to_read, is_traced
+from ..tensors.reading import extremes, free_to_read, is_traced, is_tracing
 from ..tensors.sums import LONGEST_RUN
 from .groups import Groups
 from .logs import LOG_ZERO, expm1, floored, to_log
@@ -46,7 +46,7 @@ def sum_of_squares(values: Tensor, dims: tuple[int, ...]) -> Tensor:
 
 def safe_power(values: Tensor, p: float | Tensor) -> Tensor:
     """`values ** p` for p >= 0, with gradient 0 where the true one is infinite."""
-    if not isinstance(p, Tensor) and torch.jit.is_tracing():  # which has no `&` for a Python bool
+    if not isinstance(p, Tensor) and is_tracing():  # which has no `&` for a Python bool
         p = values.new_full((), p)
     steep = (values == 0) & (p < 1)
     return (values + steep) ** p * ~(steep & (p > 0))
