@@ -10,7 +10,7 @@ from ...runtime.truth import primitives as prims
 from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import const, op, pointwise, take
-from ..ir.nodes import Iota, Node
+from ..ir.nodes import NOTHING, Iota, Node
 from .scope import InRun, Marked, Scope, conjunction
 from .terms import Terms
 
@@ -23,20 +23,27 @@ class Conditions:
 
     def relation_keys(self, atom: core.Atom, scope: Scope) -> list[Node]:
         relation, subject = self._inputs.relation(atom.symbol), self._inputs.subject(atom.symbol)
-        return [
-            self._terms.index(argument, scope, op(ops.TABLE_SIZE, relation, position), subject)
-            for position, argument in enumerate(atom.arguments)
+        bounds = [
+            NOTHING if self._inputs.mode.traced else op(ops.TABLE_SIZE, relation, position)
+            for position in range(len(atom.arguments))
         ]
+        pairs = zip(atom.arguments, bounds, strict=True)
+        return [self._terms.index(argument, scope, bound, subject) for argument, bound in pairs]
 
     def place(self, atom: core.Atom, scope: Scope) -> Node:
         """Where the atom's tuple is in its relation, or -1."""
-        known = scope.indexes.get(atom)
-        if known is None and self._inputs.mode.traced:
-            what = f"a look-up in `{atom.symbol}` beside the one relation that is joined"
-            raise TracingError(what, scope.span, f"bind `{atom.symbol}` to a bool table")
-        return known or pointwise(
-            ops.FIND, self._inputs.relation(atom.symbol), *self.relation_keys(atom, scope)
-        )
+        if known := scope.indexes.get(atom):
+            return known
+        relation, keys = self._inputs.relation(atom.symbol), self.relation_keys(atom, scope)
+        if not self._inputs.mode.traced:
+            return pointwise(ops.FIND, relation, *keys)
+        of_data = [axis for axis in build.axes_of(keys) if axis.listed or axis.order[0] > 0]
+        if len(of_data) > 1 and any(
+            axis.listed for axis in of_data
+        ):  # it would cross the edges with the rows
+            what = f"a join with `{atom.symbol}` beside the one relation that is joined"
+            raise TracingError(what, scope.span, "work out the join outside, and bind it as one relation")
+        return pointwise(ops.PLACES_AMONG, relation, *keys)
 
     def lower(self, formula: Formula, scope: Scope) -> Node:
         return scope.remember("condition", formula, lambda: self._lower(formula, scope))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..data.markers import Tuples
 from ..data.subjects import Subject, describe
+from ..tensors.shapes import reshaped
 
 
 def tuples_of(binding: Any, subject: Subject, positions: tuple[int, ...], *sizes: int) -> Tensor:
@@ -29,11 +30,25 @@ def tuples_of(binding: Any, subject: Subject, positions: tuple[int, ...], *sizes
 
 def first_occurrences(index: Tensor) -> Tensor:
     """For each tuple, whether it is the one that stands for its repeats."""
+    return _ranks(_codes(index))[1]
+
+
+def places_among(index: Tensor, *keys: Tensor) -> Tensor:
+    """Where each combination of the keys is among the tuples, or -1."""
+    zeros = sum(keys[1:], keys[0]) * 0
+    wanted = torch.stack([(key + zeros).reshape(-1) for key in keys]).clamp(-1, (1 << 31) - 2)
+    ranks, count = _ranks(_codes(torch.cat([index, wanted], 1)))[0], index.shape[1]
+    places = torch.cat([ranks * 0, ranks.new_zeros(1)])
+    places = places.scatter(0, ranks[:count], torch.ones_like(index[0]).cumsum(0))
+    return reshaped(places.index_select(0, ranks[count:]) - 1, zeros.shape)
+
+
+def _codes(index: Tensor) -> Tensor:
     codes = index[0]
     for position in range(1, int(index.shape[0])):
         codes = _ranks(codes)[0] if position > 1 else codes
         codes = codes * (1 << 31) + index[position]
-    return _ranks(codes)[1]
+    return codes
 
 
 def _ranks(codes: Tensor) -> tuple[Tensor, Tensor]:

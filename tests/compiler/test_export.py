@@ -47,6 +47,10 @@ MODELS = {
     ),
     "extremes": lambda: Asked("forall[min] x: exists[max] y where E(y, x): a(y)", logic="lukasiewicz"),
     "log": lambda: Asked(SPREAD, space="log", forall="gmean"),
+    "look-ups": lambda: Asked(
+        "forall x, y where E(x, y) & ~E(y, x): a(x) -> a(y)\nforall x, y in N where E(x, y) | x = y: b(y)\n"
+        "forall x where E(x, row(x) - 1): c(x)"
+    ),
     "query": lambda: Asked("", "x: exists y where E(x, y): a(y) & ~b(x)"),
 }
 
