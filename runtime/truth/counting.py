@@ -1,19 +1,23 @@
 """How many of some truths hold: as a chance, or by their order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from ..tensors.bounds import unrounded
-from ..tensors.shapes import reshaped, unflattened
+from ..tensors.shapes import last_to_first, reshaped, unflattened
 from .aggregators import Exponent, Reducer
 from .groups import Groups
 from .logs import LOG_ZERO, Side, floored, log_add, log_complement
 from .primitives import Primitive
 from .scalars import Scalar, lesser, where, with_slopes
+
+# Up to so many counts, each pair of them is an operation of its own.
+FEW_COUNTS = 5
 
 
 @dataclass(frozen=True)
@@ -60,27 +64,56 @@ class Chance(Counting):
         return _by_rows(values, groups, Side.TRUTH.crisp(False, self.in_log), self._of_rows)
 
     def _of_rows(self, rows: Tensor) -> Tensor:
-        """Neighbours merge their chances of each count, level by level. The last stands for all above."""
-        zero, most = Side.TRUTH.crisp(False, self.in_log), self.count + self.exactly
-        length = int(rows.shape[-1])
-        rows = pad(rows, (0, (1 << (length - 1).bit_length()) - length), value=zero)
-        chances = torch.stack([log_complement(rows) if self.in_log else 1 - rows, rows], -1)
-        while chances.shape[-2] > 1:
-            a, b, size = chances[..., 0::2, :, None], chances[..., 1::2, None, :], int(chances.shape[-1])
-            # Shifted row by row, the pairs of one sum lie in one column.
-            pairs = pad(a + b if self.in_log else a * b, (0, size), value=zero)
-            pairs = reshaped(pairs, (*pairs.shape[:-2], 2 * size * size))
-            chances = self._sum(unflattened(pairs[..., :-size], -1, (size, 2 * size - 1)), -2).squeeze(-2)
-            if chances.shape[-1] > most + 1:
-                chances = torch.cat([chances[..., :most], self._sum(chances[..., most:], -1)], -1)
-        counts = torch.arange(chances.shape[-1], device=rows.device)
-        holds = counts == self.count if self.exactly else counts >= self.count
-        others = ~holds if self.side is Side.TRUTH else holds
-        total = self._sum(chances.masked_fill(others, zero), -1)[..., 0, 0]
+        """The two halves merge their chances of each count, level by level. The last stands for all above."""
+        zero, length = Side.TRUTH.crisp(False, self.in_log), int(rows.shape[-1])
+        # Long axes come last, where torch's loops are quick.
+        truths = last_to_first(rows).contiguous() if length else rows.sum(-1)[None] + zero
+        chances, length = [log_complement(truths) if self.in_log else 1 - truths, truths], max(length, 1)
+        left_over = []
+        while length > 1:
+            length, odd = divmod(length, 2)
+            a, b, *rest = zip(*(each.split([length, length, *[1] * odd]) for each in chances), strict=True)
+            chances = self._merged(a, b)
+            left_over += rest
+        chances = reduce(self._merged, left_over, chances)
+        kept = [
+            chance
+            for count, chance in enumerate(chances)
+            if (count == self.count if self.exactly else count >= self.count) == (self.side is Side.TRUTH)
+        ]
+        total = self._sum(kept or [chances[0] * 0 + zero])[0]
         return floored(unrounded(total, 0)) if self.in_log else unrounded(total, 1)
 
-    def _sum(self, chances: Tensor, dim: int) -> Tensor:
-        return chances.logsumexp(dim, keepdim=True) if self.in_log else chances.sum(dim, keepdim=True)
+    def _merged(self, a: Sequence[Tensor], b: Sequence[Tensor]) -> list[Tensor]:
+        both, most = torch.add if self.in_log else torch.mul, self.count + self.exactly
+        if len(b) > FEW_COUNTS:
+            # Shifted row by row, the pairs of one sum lie in one column.
+            pairs, width = both(torch.stack(list(a))[:, None], torch.stack(list(b))), len(a) + len(b)
+            pairs = pad(
+                pairs, [0, 0] * (pairs.ndim - 2) + [0, len(a)], value=Side.TRUTH.crisp(False, self.in_log)
+            )
+            pairs = reshaped(pairs, (len(a) * width, *pairs.shape[2:]))[: -len(a)]
+            sums = self._total(unflattened(pairs, 0, (len(a), width - 1)))
+            return (
+                [*sums[:most].unbind(), self._total(sums[most:])] if width - 1 > most else list(sums.unbind())
+            )
+        terms: list[list[Tensor]] = [[] for _ in range(min(len(a) + len(b) - 1, most + 1))]
+        for count, own in enumerate(a):
+            for more, other in enumerate(b[: most - count]):
+                terms[count + more].append(both(own, other))
+            if beyond := b[most - count :]:
+                terms[most].append(both(own, self._sum(beyond)))
+        return list(map(self._sum, terms))
+
+    def _sum(self, chances: Sequence[Tensor]) -> Tensor:
+        return (
+            reduce(log_add if self.in_log else torch.add, chances)
+            if len(chances) <= FEW_COUNTS
+            else self._total(torch.stack(list(chances)))
+        )
+
+    def _total(self, chances: Tensor) -> Tensor:
+        return chances.logsumexp(0) if self.in_log else chances.sum(0)
 
 
 def _by_rows(values: Tensor, groups: Groups, neutral: float, function: Callable[[Tensor], Tensor]) -> Tensor:
@@ -91,16 +124,22 @@ def _by_rows(values: Tensor, groups: Groups, neutral: float, function: Callable[
     rows = values.movedim(groups.dims, last).flatten(last[0])
     if groups.segments is None:
         return function(rows)[(..., *[None] * len(last))].movedim(last, groups.dims)
-    order, lengths = groups.segments.argsort(stable=True), groups.segments.bincount(minlength=groups.size)
-    rows, starts = pad(rows[..., order], (0, 1), value=neutral), lengths.cumsum(0) - lengths
-    results, widths = (
+    segments, end = groups.segments, len(groups.segments)
+    is_sorted = bool((segments[1:] >= segments[:-1]).all())
+    lengths = segments.bincount(minlength=groups.size)
+    rows = rows if is_sorted else rows.index_select(-1, segments.argsort(stable=True))
+    rows, starts = pad(rows, (0, 1), value=neutral), lengths.cumsum(0) - lengths
+    # Groups of about one length go together.
+    results, classes = (
         rows.new_zeros(*rows.shape[:-1], groups.size),
         lengths.double().log2().ceil().exp2().long(),
     )
-    for width in widths[widths > 0].unique().tolist():
-        (chosen,), steps = (widths == width).nonzero(as_tuple=True), torch.arange(width, device=rows.device)
-        places = torch.where(steps < lengths[chosen, None], starts[chosen, None] + steps, len(order))
-        results = results.index_copy(-1, chosen, function(rows[..., places]))
+    for each in classes[classes > 0].unique().tolist():
+        (chosen,) = (classes == each).nonzero(as_tuple=True)
+        steps = torch.arange(int(lengths[chosen].max()), device=rows.device)[:, None]
+        places = torch.where(steps < lengths[chosen], starts[chosen] + steps, end)
+        gathered = rows.index_select(-1, places.flatten()).unflatten(-1, places.shape)
+        results = results.index_copy(-1, chosen, function(gathered.transpose(-1, -2)))
     return results.movedim(-1, groups.dims[0])
 
 

@@ -100,3 +100,17 @@ def test_a_count_without_a_meaning_is_a_located_error(build, source, cause):
     with pytest.raises(fol.SourceError, match=cause) as caught:
         build(source)
     assert "^" in str(caught.value)
+
+
+@pytest.mark.parametrize("space", ["linear", "log"])
+def test_groups_of_every_length_are_binomial(space):
+    edges = torch.tril_indices(24, 24, -1)[:, torch.randperm(276)]
+    cases = [(kind, count) for kind in ("at_least", "exactly") for count in (2, 4, 9)]
+    queries = [f"x: exists[{kind}({count})] y where E(x, y): P(y)" for kind, count in cases]
+    theory = fol.compile("forall x, y where E(x, y): P(y)", space=space)
+    found = theory.query(queries, E=edges, P=torch.full((24,), 0.3, dtype=torch.float64))
+    for (kind, count), truths in zip(cases, found, strict=True):
+        chances = (
+            binom.pmf(count, range(24), 0.3) if kind == "exactly" else binom.sf(count - 1, range(24), 0.3)
+        )
+        assert truths.tolist() == pytest.approx(chances.tolist())
