@@ -44,7 +44,8 @@ from .emit import Graph
 from .in_torch import in_torch
 from .nests import Nests, is_op
 
-MOST_ROUTES = 4096
+# Each is small, but many of them pin the heap between a training step's large tensors.
+MOST_ROUTES = 512
 
 
 class Region:
@@ -261,6 +262,8 @@ class _Route:
             computed = variant.prepare(*values)
             values, key = (*values, *computed), tuple(_signature(computed))
         if key not in self._sized:
+            if len(self._sized) >= MOST_ROUTES:
+                self._sized.clear()
             self._sized[key] = variant.sized(values)
         if (found := self._sized[key]) is None:
             return None

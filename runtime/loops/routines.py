@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import compress
 from typing import Any
 
@@ -117,7 +118,12 @@ class _Schedule:
 def _template(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """It takes no memory, and `empty_like` of it is quicker than `empty`."""
     with torch.inference_mode(False):
-        return torch.empty((), dtype=dtype, device=CPU).expand(shape)
+        return _one_element(dtype).expand(shape)
+
+
+@cache
+def _one_element(dtype: torch.dtype) -> Tensor:
+    return torch.empty((), dtype=dtype, device=CPU)
 
 
 class _Arena:
