@@ -94,7 +94,7 @@ LAST_SIZE = Primitive("last_size", lambda tensor: tensor.shape[-1])
 
 # The same in a traced graph
 TUPLES_OF = _of(traced.tuples_of)
-PLACES_AMONG = _of(traced.places_among)
+LOOK_UP = _of(traced.look_up)
 FIRST_OCCURRENCES = _of(traced.first_occurrences)
 LENGTH_WITHOUT_REPEATS = _of(traced.length_without_repeats)
 BROADCAST_SIZES = Primitive("broadcast_sizes", lambda *indexes: indexing.common_shape(indexes))

@@ -43,7 +43,7 @@ class Conditions:
         ):  # it would cross the edges with the rows
             what = f"a join with `{atom.symbol}` beside the one relation that is joined"
             raise TracingError(what, scope.span, "work out the join outside, and bind it as one relation")
-        return pointwise(ops.PLACES_AMONG, relation, *keys)
+        return pointwise(ops.LOOK_UP, relation, *keys)
 
     def lower(self, formula: Formula, scope: Scope) -> Node:
         return scope.remember("condition", formula, lambda: self._lower(formula, scope))

@@ -33,7 +33,7 @@ def first_occurrences(index: Tensor) -> Tensor:
     return _ranks(_codes(index))[1]
 
 
-def places_among(index: Tensor, *keys: Tensor) -> Tensor:
+def look_up(index: Tensor, *keys: Tensor) -> Tensor:
     """Where each combination of the keys is among the tuples, or -1."""
     zeros = sum(keys[1:], keys[0]) * 0
     wanted = torch.stack([(key + zeros).reshape(-1) for key in keys]).clamp(-1, (1 << 31) - 2)
