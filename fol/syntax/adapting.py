@@ -28,9 +28,12 @@ def adapt(knowledge: KnowledgeBase, members: Mapping[str, Iterable[str]]) -> Kno
             names = tuple(tree.Name(node.span, name) for name in lists[node.name.text])
             statements.append(replace(node, value=tree.Listing(node.span, names)))
         else:
-            own = set(_bound(node))
-            statements.append(_pruned(node, gone - own))
-    while lost := [node for node in statements if not gone.isdisjoint(_mentioned(node))]:
+            statements.append(node)
+    while True:
+        # A `def` that goes may be in sets too.
+        statements = [_pruned(node, gone.difference(_bound(node))) for node in statements]
+        if not (lost := [node for node in statements if not gone.isdisjoint(_mentioned(node))]):
+            break
         gone |= {node.name.text for node in lost if isinstance(node, tree.Declaration)}
         places = set(map(id, lost))
         statements = [node for node in statements if id(node) not in places]

@@ -47,3 +47,11 @@ def test_rules_follow_the_names():
 def test_unfit_names_are_refused(members, cause):
     with pytest.raises(fol.Error, match=cause):
         fol.adapt(fol.parse(SOURCE), members)
+
+
+def test_a_def_that_goes_leaves_its_sets():
+    source = (
+        SOURCE + "def Barks(x) := Dog(x)\nset Sounds = {Purrs, Barks}\nheard: for S in Sounds: forall x: S(x)"
+    )
+    adapted = fol.adapt(fol.parse(source), {"Class": ["Dog"]})
+    assert adapted.sets["Sounds"] == ("Barks",) and "Purrs" not in adapted.symbols
