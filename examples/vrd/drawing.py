@@ -42,7 +42,13 @@ def _draw_boxes(axes: Axes, scene: Scene, names: Vocabulary) -> None:
         axes.plot(*centre, "o", color=colour)
         label = {"fc": colour, "ec": "none", "pad": 2}
         axes.annotate(
-            box_name(scene, names, row), centre, (12, -3), textcoords="offset points", c="white", bbox=label
+            box_name(scene, names, row),
+            centre,
+            (12, -3),
+            textcoords="offset points",
+            c="white",
+            bbox=label,
+            parse_math=False,
         )
 
 
@@ -60,7 +66,9 @@ def _draw_edges(axes: Axes, scene: Scene, names: Vocabulary) -> None:
         )
         x, y = (start + end) / 2 + (end - start)[::-1] * (-BEND / 2, BEND / 2)
         label = {"fc": "white", "ec": "none", "alpha": 0.85, "pad": 1}
-        axes.text(x, y, "\n".join(said), ha="center", va="center", size=8, bbox=label, zorder=4)
+        axes.text(
+            x, y, "\n".join(said), ha="center", va="center", size=8, bbox=label, zorder=4, parse_math=False
+        )
 
 
 def draw_scene(scene: Scene, names: Vocabulary, path: Path, image: Path | None = None) -> None:

@@ -138,6 +138,8 @@ def validation_split(dataset: Dataset) -> Dataset:
     """A dataset for tuning: a fixed fifth of the training pictures takes the place of the test set."""
     order = np.random.default_rng(0).permutation(len(dataset.train))
     held_out, train = ([dataset.train[i] for i in part] for part in np.split(order, [len(order) // 5]))
+    if not all(any(len(scene.triples) for scene in part) for part in (held_out, train)):
+        raise InputError("--validate holds out a fifth of the training pictures, and too few have triples")
     return replace(
         dataset,
         train=train,

@@ -84,6 +84,6 @@ def load_model(path: Path) -> Model:
         )
         model = MODELS[settings.model](settings, knowledge)
         model.load_state_dict(content["weights"])
-    except (KeyError, TypeError, ValueError, RuntimeError, fol.SourceError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError, RuntimeError, fol.SourceError) as error:
         raise InputError(f"{path} does not fit the model that it names: {error}") from None
     return model.eval()

@@ -11,13 +11,14 @@ import torch
 
 from fol.examples.vrd import experiment
 from fol.examples.vrd.cli import main
+from fol.examples.vrd.drawing import draw_scene
 from fol.examples.vrd.knowledge import Knowledge
 from fol.examples.vrd.loading import load_dataset, load_picture
 from fol.examples.vrd.model import Settings
 from fol.examples.vrd.nios import LinearPredictor
 from fol.examples.vrd.pairs import Pairs
 from fol.examples.vrd.recognition import is_vrd
-from fol.examples.vrd.scenes import InputError, Scene
+from fol.examples.vrd.scenes import InputError, Scene, validation_split
 from fol.examples.vrd.storage import load_model
 from fol.examples.vrd.vocabulary import Vocabulary
 
@@ -94,3 +95,15 @@ def test_only_the_whole_dataset_is_recognised(real_folder):
     assert dataset.is_the_papers and is_vrd(replace(dataset, detections=None))
     changes = [{"train": dataset.train[:-1]}, {"test": dataset.test[:900]}, {"detections": dataset.test}]
     assert not any(is_vrd(replace(dataset, **change)) for change in changes)
+
+
+def test_names_are_drawn_as_they_are(tmp_path):
+    names = Vocabulary(classes=("$5 or $6",), predicates=("$a_$",))
+    draw_scene(Scene.of("", [[0, 0, 9, 9], [2, 2, 5, 5]], [0, 0], [0, 0, 1]), names, tmp_path / "graph.svg")
+    assert all(f">{text}<" in (tmp_path / "graph.svg").read_text() for text in ("$5 or $6 #0", "$a_$"))
+
+
+def test_too_few_pictures_to_hold_some_out(small_folder):
+    dataset = load_dataset(small_folder)
+    with pytest.raises(InputError, match="too few"):
+        validation_split(replace(dataset, train=dataset.train[:4]))
