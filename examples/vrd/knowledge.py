@@ -20,10 +20,11 @@ class Knowledge:
 
     def __init__(self, vocabulary: Vocabulary, rules: RuleSet | None = None) -> None:
         self.vocabulary, self.rules = vocabulary, rules or built_in_rules()
-        self.known_classes = torch.tensor([name in self.rules.classes for name in vocabulary.classes])
+        classes = self.rules.classes_of(vocabulary)
+        self.known_classes = torch.tensor([name in classes for name in vocabulary.classes])
         self.known_predicates = [name in self.rules.predicates for name in vocabulary.predicates]
         # No name of the data's may meet a kind, a variable or a name of the other list.
-        self.classes = [self.rules.classes.get(name, f"class: {name}") for name in vocabulary.classes]
+        self.classes = [classes.get(name, f"class: {name}") for name in vocabulary.classes]
         self.predicates = [self.rules.predicates.get(n, f"predicate: {n}") for n in vocabulary.predicates]
         self.layouts = self.rules.members("Layout")
         self._bases: dict[str, fol.KnowledgeBase] = {}

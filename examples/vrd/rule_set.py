@@ -1,7 +1,6 @@
 """A folder of rule files, ours or the user's."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Self
@@ -21,6 +20,11 @@ FILES = (
 )
 
 
+def _in_words(name: str) -> str:
+    letters = zip(f" {name}", name, strict=False)
+    return spelling("".join(" " * (last.islower() and letter.isupper()) + letter for last, letter in letters))
+
+
 class RuleSet:
     """The knowledge bases as they are written, for all the names that they know."""
 
@@ -35,10 +39,22 @@ class RuleSet:
         if unknown := [name for name in self.members("Layout") if name not in LAYOUTS]:
             raise InputError(f"the layout `{unknown[0]}` is none of those computed: {', '.join(LAYOUTS)}")
         # From a dataset's spelling to the rules': "traffic light" is `TrafficLight`.
-        self.classes = {
-            spelling(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)): name for name in self.members("Class")
+        self.classes = self._by_spelling("Class", _in_words)
+        self.predicates = self._by_spelling("Rel", spelling)
+
+    def _by_spelling(self, family: str, spelt: Callable[[str], str]) -> dict[str, str]:
+        names: dict[str, str] = {}
+        for name in self.members(family):
+            if (first := names.setdefault(spelt(name), name)) != name:
+                raise InputError(f"vocabulary.fol lists {spelt(name)!r} twice, as `{first}` and `{name}`")
+        return names
+
+    def classes_of(self, vocabulary: Vocabulary) -> dict[str, str]:
+        """`TrafficLight` is also "trafficlight", unless the data has "traffic light"."""
+        spare = {
+            spelling(name): name for words, name in self.classes.items() if words not in vocabulary.classes
         }
-        self.predicates = {spelling(name): name for name in self.members("Rel")}
+        return spare | self.classes
 
     def members(self, family: str) -> tuple[str, ...]:
         return self.bases["kinds"].symbols[family].members

@@ -1,6 +1,7 @@
 """The names of a dataset's classes and predicates."""
 
 from typing import Self
+from unicodedata import normalize
 
 from pydantic import BaseModel, model_validator
 
@@ -9,7 +10,7 @@ MAX_TYPES = 50_000_000
 
 
 def spelling(name: str) -> str:
-    return " ".join(name.lower().split())
+    return " ".join(normalize("NFC", name).lower().split())
 
 
 class Vocabulary(BaseModel, frozen=True, extra="forbid"):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import fol
 from fol.examples.vrd import experiment
 from fol.examples.vrd.cli import main
 from fol.examples.vrd.drawing import draw_scene
@@ -18,9 +19,10 @@ from fol.examples.vrd.model import Settings
 from fol.examples.vrd.nios import LinearPredictor
 from fol.examples.vrd.pairs import Pairs
 from fol.examples.vrd.recognition import is_vrd
+from fol.examples.vrd.rule_set import FILES, RuleSet, copy_built_in
 from fol.examples.vrd.scenes import InputError, Scene, validation_split
 from fol.examples.vrd.storage import load_model
-from fol.examples.vrd.vocabulary import Vocabulary
+from fol.examples.vrd.vocabulary import Vocabulary, spelling
 
 VERSION_1 = Path(__file__).with_name("version1")
 
@@ -107,3 +109,33 @@ def test_too_few_pictures_to_hold_some_out(small_folder):
     dataset = load_dataset(small_folder)
     with pytest.raises(InputError, match="too few"):
         validation_split(replace(dataset, train=dataset.train[:4]))
+
+
+def own_rules(classes="Cat, Hat", **texts):
+    shared = f"""
+        domain Region
+        relation Pair(Region, Region)
+        relation Known(Region)
+        family Class(Region) = {{{classes}}}
+        family Rel(Region, Region) on Pair = {{left, right}}
+        family Kind(Region) = {{Alive}}
+        family Layout(Region, Region) on Pair = {{Higher}}
+    """
+    bare = fol.parse(shared)
+    return RuleSet({name: fol.parse(shared + texts[name]) if name in texts else bare for name in FILES})
+
+
+def own_knowledge(**texts):
+    return Knowledge(
+        Vocabulary(classes=("cat", "hat", "yak"), predicates=("left", "right")), own_rules(**texts)
+    )
+
+
+def test_classes_are_found_under_their_spellings():
+    names = tuple(map(spelling, ["iPhone", "Cafe\u0301 e\u0301clair", "TrashCan", "trash can"]))
+    knowledge = Knowledge(
+        Vocabulary(classes=names, predicates=("left",)), own_rules("iPhone, CaféÉclair, TrashCan")
+    )
+    assert knowledge.classes == ["iPhone", "CaféÉclair", "class: trashcan", "TrashCan"]
+    with pytest.raises(InputError, match="'trash can' twice"):
+        own_rules("TrashCan, `trash can`")
