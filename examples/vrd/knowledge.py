@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any
 
 import torch
@@ -76,10 +77,15 @@ class Knowledge:
     @cached_property
     def mirror_images(self) -> Mapping[int, int]:
         """What each predicate becomes when a picture is flipped, for those of which the rules tell."""
+        sets = [base.sets["Mirrored"] for base in self.rules.bases.values() if "Mirrored" in base.sets]
+        if not sets:
+            return {}  # any predicate might then tell left from right
         opposites = dict[str, str]()
-        for pair in self.rules.bases["common_sense"].sets.get("Mirrored", ()):
-            if isinstance(pair, str) or len(pair) != 2:
-                raise InputError(f"the set `Mirrored` holds pairs of predicates, and not {pair!r}")
+        for pair in chain(*sets):
+            if isinstance(pair, str) or len(pair) != 2 or not set(pair) <= set(self.rules.members("Rel")):
+                raise InputError(
+                    f"the set `Mirrored` holds pairs of vocabulary.fol's predicates, and not {pair!r}"
+                )
             opposites |= {pair[0]: pair[1], pair[1]: pair[0]}
         places = {name: at for at, name in enumerate(self.predicates) if self.known_predicates[at]}
         return {

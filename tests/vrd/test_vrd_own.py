@@ -139,3 +139,10 @@ def test_classes_are_found_under_their_spellings():
     assert knowledge.classes == ["iPhone", "CaféÉclair", "class: trashcan", "TrashCan"]
     with pytest.raises(InputError, match="'trash can' twice"):
         own_rules("TrashCan, `trash can`")
+
+
+def test_pictures_are_flipped_only_as_the_rules_say():
+    assert own_knowledge().mirror_images == {}
+    assert own_knowledge(nios="set Mirrored = {(left, right)}").mirror_images == {0: 1, 1: 0}
+    with pytest.raises(InputError, match="rihgt"):
+        _ = own_knowledge(nios="set Mirrored = {(left, rihgt)}").mirror_images
