@@ -103,7 +103,7 @@ class Member(Predictor):
         weights = {"paraphrase_weight": schedule.paraphrase_weight}
         fol.fit(
             self,
-            lambda _: sampler.examples(sampler.any_triples(POSITIVES), NEGATIVES),
+            lambda _: sampler.examples(sampler.any_triples(POSITIVES), NEGATIVES, reverses=self.reverses),
             steps=schedule.steps,
             optimizer=lambda _: torch.optim.AdamW(
                 groups, schedule.rate, weight_decay=WEIGHT_DECAY, fused=True
@@ -139,7 +139,7 @@ class Best(CountingModel):
             member.learn(sampler, Schedule.of(int(self.counts.sum()), self.settings), progress)
 
     def score(self, pairs: Pairs, rows: Tensor, related: bool) -> Tensor:
-        batch = pairs.batch(rows)
+        batch = pairs.batch(rows, reverses=self.members[0].reverses)
         chances = torch.stack([member.probabilities(pairs, batch, related) for member in self.members])
         counts = self.counts[pairs.classes(rows)] * self.favour_unseen
         discount = PREDICATE_DISCOUNT ** counts.sign() if related else (1 + counts) ** -DETECTION_DISCOUNT

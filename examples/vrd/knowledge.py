@@ -1,7 +1,7 @@
 """A set of rules for one dataset's names, and the tables that follow from it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any
@@ -10,10 +10,29 @@ import torch
 from torch import Tensor
 
 import fol
+from fol.syntax.core import Atom, Quantifier, Term, descendants
+from fol.syntax.knowledge import Axiom
 
 from .rule_set import RuleSet, built_in_rules
 from .scenes import InputError
 from .vocabulary import Vocabulary
+
+
+def _pairs_in(axiom: Axiom) -> set[tuple[Term, ...]]:
+    atoms = (node for node in descendants(axiom.formula) if isinstance(node, Atom))
+    return {atom.arguments[:2] for atom in atoms if atom.symbol in ("Pair", "Rel", "Layout")}
+
+
+def _axes_of_pair(axiom: Axiom) -> list[int] | None:
+    """Which axes of its instances are the subject and the object, if it is about one pair and no more."""
+    variables, formula = list[Term](), axiom.formula
+    while isinstance(formula, Quantifier) and formula.kind == "forall":
+        variables, formula = [*variables, *formula.variables], formula.body
+    if len(variables) != 2 or any(isinstance(node, Quantifier) for node in descendants(formula)):
+        return None
+    first, second = variables
+    pairs = _pairs_in(axiom)
+    return [0, 1] if pairs == {(first, second)} else [1, 0] if pairs == {(second, first)} else None
 
 
 class Knowledge:
@@ -47,9 +66,15 @@ class Knowledge:
         base = self.base(name)
         return frozenset().union(*map(base.mentions, base.axioms))
 
-    def about_boxes(self, labels: Tensor, wanted: Iterable[str]) -> dict[str, Any]:
+    def reads_reverses(self, name: str) -> bool:
+        """Whether a batch needs both directions of its pairs, as for inverses and symmetry."""
+        return any(len(_pairs_in(axiom)) > 1 for axiom in self.base(name).axioms)
+
+    def about_boxes(self, labels: Tensor, wanted: Set[str]) -> dict[str, Any]:
         """The rule-based grounding: a box is wholly of its label's class, and so of that class's kinds."""
-        tables = {"Kind": self.kinds, "Known": self.known_classes, "Class": self._one_hot}
+        tables = {"Known": self.known_classes, "Class": self._one_hot}
+        if "Kind" in wanted:  # `kinds` itself asks for the others
+            tables["Kind"] = self.kinds
         return {name: table[labels] for name, table in tables.items() if name in wanted}
 
     @cached_property
@@ -62,7 +87,7 @@ class Knowledge:
         base, none = self.base("kinds"), torch.zeros(len(self.classes), len(self.rules.members("Kind")))
         if "Kind" not in self.mentioned("kinds"):
             return none
-        classes = {"Class": self._one_hot} if "Class" in self.mentioned("kinds") else {}
+        classes = self.about_boxes(torch.arange(len(none)), self.mentioned("kinds") - {"Kind"})
         kinds: Tensor = fol.Constraint(base)(Kind=none + 0.01, **classes).mode["Kind"].float()
         return kinds
 
@@ -97,7 +122,8 @@ class Knowledge:
         """`[Class, Class, Rel]`: the triples that by themselves break a rule of `constraints.fol`."""
         base, count = self.base("constraints"), len(self.classes)
         table = torch.zeros(count, count, len(self.predicates), dtype=torch.bool)
-        about = {axiom.name: base.mentions(axiom) for axiom in base.axioms}
+        axes = {axiom.name: order for axiom in base.axioms if (order := _axes_of_pair(axiom))}
+        about = {axiom.name: base.mentions(axiom) for axiom in base.axioms if axiom.name in axes}
         about = {n: m for n, m in about.items() if len(self._predicates_of(m)) == 1 and "Layout" not in m}
         if not about:
             return table
@@ -108,7 +134,7 @@ class Knowledge:
             fol.compile(base, logic="godel", optimize=False).instances(bindings, axioms=list(about)).items()
         ):
             if truths.shape == (count, count):
-                table[:, :, self._predicates_of(about[name])[0]] |= truths == 0
+                table[:, :, self._predicates_of(about[name])[0]] |= truths.permute(axes[name]) == 0
         return table
 
     def _predicates_of(self, names: frozenset[str]) -> Sequence[int]:

@@ -68,9 +68,11 @@ def rmsprop(parameters: list[nn.Parameter], rate: float = RATE) -> torch.optim.O
     return optimizer
 
 
-def draw_examples(sampler: Sampler) -> Examples:
+def draw_examples(sampler: Sampler, reverses: bool = False) -> Examples:
     """One batch, which all the axioms share."""
-    return sampler.examples(sampler.triples_per_predicate(POSITIVES_PER_PREDICATE), NEGATIVES)
+    return sampler.examples(
+        sampler.triples_per_predicate(POSITIVES_PER_PREDICATE), NEGATIVES, reverses=reverses
+    )
 
 
 class LogicTensorNetwork(Model):
@@ -82,6 +84,7 @@ class LogicTensorNetwork(Model):
         self.rule_files = ["constraints"] if settings.rules else []
         self.source = "ltn" if settings.rules else "examples"
         self._wanted = knowledge.mentioned(self.source)
+        self._reverses = knowledge.reads_reverses(self.source)
         self.register_buffer("prior", torch.zeros(len(knowledge.predicates)))
 
     def theory(self, relations: nn.Module) -> fol.Theory:
@@ -95,7 +98,7 @@ class LogicTensorNetwork(Model):
         )
 
     def draw_bindings(self, sampler: Sampler) -> dict[str, object]:
-        examples = draw_examples(sampler)
+        examples = draw_examples(sampler, self._reverses)
         boxes = regions(sampler.pairs, examples.batch.boxes)
         bindings = (
             examples.bindings() | {"Region": boxes} | self.knowledge.about_boxes(boxes["label"], self._wanted)

@@ -51,7 +51,9 @@ class Nios(Model):
             self.predictor,
             # Inverses and symmetry read both directions of a pair.
             lambda _: sampler.examples(
-                sampler.any_triples(POSITIVES), NEGATIVES, reverses=self.settings.rules
+                sampler.any_triples(POSITIVES),
+                NEGATIVES,
+                reverses=self.settings.rules or self.predictor.reverses,
             ),
             steps=steps,
             optimizer="rmsprop",

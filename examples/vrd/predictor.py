@@ -30,6 +30,8 @@ class Predictor(nn.Module, ABC):
         self.knowledge, self._loss = knowledge, loss
         self.rule_files = [clauses] if clauses else []
         self._wanted = knowledge.mentioned(clauses) if clauses else frozenset()
+        self._in_loss = knowledge.mentioned(loss)
+        self.reverses = any(map(knowledge.reads_reverses, [*self.rule_files, loss]))
         self.enhancer = None
         if clauses and "Rel" in self._wanted:
             self.enhancer = fol.Enhancer(knowledge.base(clauses), initial_weight=initial_weight)
@@ -60,6 +62,9 @@ class Predictor(nn.Module, ABC):
     def loss(self, pairs: Pairs, examples: Examples, **weights: float) -> tuple[Tensor, fol.Result]:
         predicates, related = self(pairs, examples.batch)
         truths = {"Rel": fol.logits(predicates, softmax=True), "Related": fol.logits(related)}
+        truths |= self.knowledge.about_boxes(pairs.labels[examples.batch.boxes], self._in_loss)
+        if "Layout" in self._in_loss:
+            truths["Layout"] = fol.logits(pairs.geometry(examples.batch.rows).layout(self.knowledge.layouts))
         declared = self.knowledge.base(self._loss).symbols
         result = self.theory(
             examples.bindings() | truths | {n: w for n, w in weights.items() if n in declared}

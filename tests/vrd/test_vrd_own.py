@@ -11,6 +11,7 @@ import torch
 
 import fol
 from fol.examples.vrd import experiment
+from fol.examples.vrd.best import Best
 from fol.examples.vrd.cli import main
 from fol.examples.vrd.drawing import draw_scene
 from fol.examples.vrd.knowledge import Knowledge
@@ -20,6 +21,7 @@ from fol.examples.vrd.nios import LinearPredictor
 from fol.examples.vrd.pairs import Pairs
 from fol.examples.vrd.recognition import is_vrd
 from fol.examples.vrd.rule_set import FILES, RuleSet, copy_built_in
+from fol.examples.vrd.sampling import Sampler
 from fol.examples.vrd.scenes import InputError, Scene, validation_split
 from fol.examples.vrd.storage import load_model
 from fol.examples.vrd.vocabulary import Vocabulary, spelling
@@ -146,3 +148,33 @@ def test_pictures_are_flipped_only_as_the_rules_say():
     assert own_knowledge(nios="set Mirrored = {(left, right)}").mirror_images == {0: 1, 1: 0}
     with pytest.raises(InputError, match="rihgt"):
         _ = own_knowledge(nios="set Mirrored = {(left, rihgt)}").mirror_images
+
+
+def test_a_triple_is_forbidden_only_by_rules_about_it_alone():
+    knowledge = own_knowledge(
+        kinds="forall x where ~Known(x): Alive(x)",
+        constraints="""
+            forall y, x where Pair(x, y): left(x, y) -> ~(Alive(x) & Hat(y))
+            forall x, y where Pair(x, y) & Pair(y, x): right(x, y) -> ~right(y, x)
+        """,
+    )
+    assert knowledge.forbidden.nonzero().tolist() == [[2, 1, 0]]
+
+
+def test_own_rules_of_best_see_reverses_classes_and_layouts():
+    knowledge = own_knowledge(
+        common_sense="forall x, y where Pair(x, y) & Pair(y, x): left(x, y) -> right(y, x)",
+        paraphrases="""
+            relation Annotated(Region, Region, Rel)
+            relation Unrelated(Region, Region)
+            pred Related(Region, Region) on Pair
+            forall x, y where Pair(x, y) & Known(x): Cat(x) & Higher(x, y) -> Alive(y)
+        """,
+    )
+    model = Best(Settings(model="best"), knowledge).eval()
+    pairs = Pairs([Scene.of("", [[0, 0, 9, 9], [2, 7, 5, 9]], [0, 1], [0, 0, 1])])
+    alone, together = (model.score(pairs, torch.tensor(rows), True)[0] for rows in ([1], [1, 2]))
+    torch.testing.assert_close(alone, together)
+    loss, _ = model.members[0].loss(pairs, Sampler(pairs, 0).examples(torch.tensor([0]), 0))
+    higher = pairs.geometry(torch.tensor([1])).layout(["Higher"]).sigmoid()
+    assert loss.item() == pytest.approx(-(1 - higher).log().item(), rel=1e-3)
