@@ -18,6 +18,28 @@ FILES = (
     *("kinds", "examples", "constraints", "ltn", "equivalences"),
     *("supervision", "paraphrases", "common_sense", "expectations", "nios"),
 )
+ABOUT_BOXES = ("Region", "Class", "Kind", "Known")
+ABOUT_PAIRS = ("Pair", "Rel", "Layout")
+# What a run binds beyond those, in the files that are a loss.
+ANNOTATIONS = {
+    **dict.fromkeys(("examples", "ltn"), ("Annotated", "Unrelated")),
+    **dict.fromkeys(("supervision", "paraphrases"), ("Annotated", "Unrelated", "Related")),
+}
+
+
+def _check_symbols(name: str, base: fol.KnowledgeBase) -> None:
+    annotations = ANNOTATIONS.get(name, ())
+    if missing := [symbol for symbol in annotations if symbol not in base.symbols]:
+        raise InputError(f"{name}.fol is a loss on the annotations, so it must keep `{missing[0]}`")
+    bound = [*ABOUT_BOXES, *(() if name == "kinds" else ABOUT_PAIRS), *annotations]
+    for axiom in base.axioms:
+        for used in sorted(base.mentions(axiom).intersection(base.symbols).difference(bound)):
+            symbol = base.symbols[used]
+            if symbol.role in ("predicate", "relation", "function", "constant") and symbol.tuples is None:
+                raise InputError(
+                    f"{name}.fol: the rule {axiom.name} uses `{used}`, but only {', '.join(bound)} have "
+                    "values there. A new class, kind or predicate belongs in vocabulary.fol."
+                )
 
 
 def _in_words(name: str) -> str:
@@ -76,7 +98,11 @@ class RuleSet:
         paths = {name: folder / f"{name}.fol" for name in FILES}
         if missing := [path.name for path in paths.values() if not path.is_file()]:
             raise InputError(f"{folder} lacks {', '.join(missing)}. The `rules` command writes a whole set.")
-        return cls({name: fol.load(path) for name, path in paths.items()})
+        rules = cls({name: fol.load(path) for name, path in paths.items()})
+        if folder != BUILT_IN:
+            for name, base in rules.bases.items():
+                _check_symbols(name, base)
+        return rules
 
 
 @cache

@@ -178,3 +178,12 @@ def test_own_rules_of_best_see_reverses_classes_and_layouts():
     loss, _ = model.members[0].loss(pairs, Sampler(pairs, 0).examples(torch.tensor([0]), 0))
     higher = pairs.geometry(torch.tensor([1])).layout(["Higher"]).sigmoid()
     assert loss.item() == pytest.approx(-(1 - higher).log().item(), rel=1e-3)
+
+
+def test_a_name_that_the_vocabulary_lacks_is_refused(tmp_path):
+    copy_built_in(tmp_path)
+    (tmp_path / "equivalences.fol").write_text(
+        'include "vocabulary.fol"\nsame: forall x, y where Pair(x, y): on(x, y) <-> atop(x, y)'
+    )
+    with pytest.raises(InputError, match=r"equivalences\.fol: the rule same uses `atop`"):
+        RuleSet.load(tmp_path)
