@@ -1,7 +1,6 @@
 """A folder of rule files, ours or the user's."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Self
@@ -19,6 +18,33 @@ FILES = (
     *("kinds", "examples", "constraints", "ltn", "equivalences"),
     *("supervision", "paraphrases", "common_sense", "expectations", "nios"),
 )
+ABOUT_BOXES = ("Region", "Class", "Kind", "Known")
+ABOUT_PAIRS = ("Pair", "Rel", "Layout")
+# What a run binds beyond those, in the files that are a loss.
+ANNOTATIONS = {
+    **dict.fromkeys(("examples", "ltn"), ("Annotated", "Unrelated")),
+    **dict.fromkeys(("supervision", "paraphrases"), ("Annotated", "Unrelated", "Related")),
+}
+
+
+def _check_symbols(name: str, base: fol.KnowledgeBase) -> None:
+    annotations = ANNOTATIONS.get(name, ())
+    if missing := [symbol for symbol in annotations if symbol not in base.symbols]:
+        raise InputError(f"{name}.fol is a loss on the annotations, so it must keep `{missing[0]}`")
+    bound = [*ABOUT_BOXES, *(() if name == "kinds" else ABOUT_PAIRS), *annotations]
+    for axiom in base.axioms:
+        for used in sorted(base.mentions(axiom).intersection(base.symbols).difference(bound)):
+            symbol = base.symbols[used]
+            if symbol.role in ("predicate", "relation", "function", "constant") and symbol.tuples is None:
+                raise InputError(
+                    f"{name}.fol: the rule {axiom.name} uses `{used}`, but only {', '.join(bound)} have "
+                    "values there. A new class, kind or predicate belongs in vocabulary.fol."
+                )
+
+
+def _in_words(name: str) -> str:
+    letters = zip(f" {name}", name, strict=False)
+    return spelling("".join(" " * (last.islower() and letter.isupper()) + letter for last, letter in letters))
 
 
 class RuleSet:
@@ -35,10 +61,22 @@ class RuleSet:
         if unknown := [name for name in self.members("Layout") if name not in LAYOUTS]:
             raise InputError(f"the layout `{unknown[0]}` is none of those computed: {', '.join(LAYOUTS)}")
         # From a dataset's spelling to the rules': "traffic light" is `TrafficLight`.
-        self.classes = {
-            spelling(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)): name for name in self.members("Class")
+        self.classes = self._by_spelling("Class", _in_words)
+        self.predicates = self._by_spelling("Rel", spelling)
+
+    def _by_spelling(self, family: str, spelt: Callable[[str], str]) -> dict[str, str]:
+        names: dict[str, str] = {}
+        for name in self.members(family):
+            if (first := names.setdefault(spelt(name), name)) != name:
+                raise InputError(f"vocabulary.fol lists {spelt(name)!r} twice, as `{first}` and `{name}`")
+        return names
+
+    def classes_of(self, vocabulary: Vocabulary) -> dict[str, str]:
+        """`TrafficLight` is also "trafficlight", unless the data has "traffic light"."""
+        spare = {
+            spelling(name): name for words, name in self.classes.items() if words not in vocabulary.classes
         }
-        self.predicates = {spelling(name): name for name in self.members("Rel")}
+        return spare | self.classes
 
     def members(self, family: str) -> tuple[str, ...]:
         return self.bases["kinds"].symbols[family].members
@@ -60,7 +98,11 @@ class RuleSet:
         paths = {name: folder / f"{name}.fol" for name in FILES}
         if missing := [path.name for path in paths.values() if not path.is_file()]:
             raise InputError(f"{folder} lacks {', '.join(missing)}. The `rules` command writes a whole set.")
-        return cls({name: fol.load(path) for name, path in paths.items()})
+        rules = cls({name: fol.load(path) for name, path in paths.items()})
+        if folder != BUILT_IN:
+            for name, base in rules.bases.items():
+                _check_symbols(name, base)
+        return rules
 
 
 @cache

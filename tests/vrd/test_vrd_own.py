@@ -9,17 +9,22 @@ from pathlib import Path
 import pytest
 import torch
 
+import fol
 from fol.examples.vrd import experiment
+from fol.examples.vrd.best import Best
 from fol.examples.vrd.cli import main
+from fol.examples.vrd.drawing import draw_scene
 from fol.examples.vrd.knowledge import Knowledge
 from fol.examples.vrd.loading import load_dataset, load_picture
 from fol.examples.vrd.model import Settings
 from fol.examples.vrd.nios import LinearPredictor
 from fol.examples.vrd.pairs import Pairs
 from fol.examples.vrd.recognition import is_vrd
-from fol.examples.vrd.scenes import InputError, Scene
+from fol.examples.vrd.rule_set import FILES, RuleSet, copy_built_in
+from fol.examples.vrd.sampling import Sampler
+from fol.examples.vrd.scenes import InputError, Scene, validation_split
 from fol.examples.vrd.storage import load_model
-from fol.examples.vrd.vocabulary import Vocabulary
+from fol.examples.vrd.vocabulary import Vocabulary, spelling
 
 VERSION_1 = Path(__file__).with_name("version1")
 
@@ -94,3 +99,91 @@ def test_only_the_whole_dataset_is_recognised(real_folder):
     assert dataset.is_the_papers and is_vrd(replace(dataset, detections=None))
     changes = [{"train": dataset.train[:-1]}, {"test": dataset.test[:900]}, {"detections": dataset.test}]
     assert not any(is_vrd(replace(dataset, **change)) for change in changes)
+
+
+def test_names_are_drawn_as_they_are(tmp_path):
+    names = Vocabulary(classes=("$5 or $6",), predicates=("$a_$",))
+    draw_scene(Scene.of("", [[0, 0, 9, 9], [2, 2, 5, 5]], [0, 0], [0, 0, 1]), names, tmp_path / "graph.svg")
+    assert all(f">{text}<" in (tmp_path / "graph.svg").read_text() for text in ("$5 or $6 #0", "$a_$"))
+
+
+def test_too_few_pictures_to_hold_some_out(small_folder):
+    dataset = load_dataset(small_folder)
+    with pytest.raises(InputError, match="too few"):
+        validation_split(replace(dataset, train=dataset.train[:4]))
+
+
+def own_rules(classes="Cat, Hat", **texts):
+    shared = f"""
+        domain Region
+        relation Pair(Region, Region)
+        relation Known(Region)
+        family Class(Region) = {{{classes}}}
+        family Rel(Region, Region) on Pair = {{left, right}}
+        family Kind(Region) = {{Alive}}
+        family Layout(Region, Region) on Pair = {{Higher}}
+    """
+    bare = fol.parse(shared)
+    return RuleSet({name: fol.parse(shared + texts[name]) if name in texts else bare for name in FILES})
+
+
+def own_knowledge(**texts):
+    return Knowledge(
+        Vocabulary(classes=("cat", "hat", "yak"), predicates=("left", "right")), own_rules(**texts)
+    )
+
+
+def test_classes_are_found_under_their_spellings():
+    names = tuple(map(spelling, ["iPhone", "Cafe\u0301 e\u0301clair", "TrashCan", "trash can"]))
+    knowledge = Knowledge(
+        Vocabulary(classes=names, predicates=("left",)), own_rules("iPhone, CaféÉclair, TrashCan")
+    )
+    assert knowledge.classes == ["iPhone", "CaféÉclair", "class: trashcan", "TrashCan"]
+    with pytest.raises(InputError, match="'trash can' twice"):
+        own_rules("TrashCan, `trash can`")
+
+
+def test_pictures_are_flipped_only_as_the_rules_say():
+    assert own_knowledge().mirror_images == {}
+    assert own_knowledge(nios="set Mirrored = {(left, right)}").mirror_images == {0: 1, 1: 0}
+    with pytest.raises(InputError, match="rihgt"):
+        _ = own_knowledge(nios="set Mirrored = {(left, rihgt)}").mirror_images
+
+
+def test_a_triple_is_forbidden_only_by_rules_about_it_alone():
+    knowledge = own_knowledge(
+        kinds="forall x where ~Known(x): Alive(x)",
+        constraints="""
+            forall y, x where Pair(x, y): left(x, y) -> ~(Alive(x) & Hat(y))
+            forall x, y where Pair(x, y) & Pair(y, x): right(x, y) -> ~right(y, x)
+        """,
+    )
+    assert knowledge.forbidden.nonzero().tolist() == [[2, 1, 0]]
+
+
+def test_own_rules_of_best_see_reverses_classes_and_layouts():
+    knowledge = own_knowledge(
+        common_sense="forall x, y where Pair(x, y) & Pair(y, x): left(x, y) -> right(y, x)",
+        paraphrases="""
+            relation Annotated(Region, Region, Rel)
+            relation Unrelated(Region, Region)
+            pred Related(Region, Region) on Pair
+            forall x, y where Pair(x, y) & Known(x): Cat(x) & Higher(x, y) -> Alive(y)
+        """,
+    )
+    model = Best(Settings(model="best"), knowledge).eval()
+    pairs = Pairs([Scene.of("", [[0, 0, 9, 9], [2, 7, 5, 9]], [0, 1], [0, 0, 1])])
+    alone, together = (model.score(pairs, torch.tensor(rows), True)[0] for rows in ([1], [1, 2]))
+    torch.testing.assert_close(alone, together)
+    loss, _ = model.members[0].loss(pairs, Sampler(pairs, 0).examples(torch.tensor([0]), 0))
+    higher = pairs.geometry(torch.tensor([1])).layout(["Higher"]).sigmoid()
+    assert loss.item() == pytest.approx(-(1 - higher).log().item(), rel=1e-3)
+
+
+def test_a_name_that_the_vocabulary_lacks_is_refused(tmp_path):
+    copy_built_in(tmp_path)
+    (tmp_path / "equivalences.fol").write_text(
+        'include "vocabulary.fol"\nsame: forall x, y where Pair(x, y): on(x, y) <-> atop(x, y)'
+    )
+    with pytest.raises(InputError, match=r"equivalences\.fol: the rule same uses `atop`"):
+        RuleSet.load(tmp_path)
