@@ -76,6 +76,7 @@ def left_to_torch(
         )
         if (
             not (each.p <= LONGEST_SEARCH if isinstance(node.reducer, Least) else node.reducer.scalar_form)
+            or 0 in map(build.fixed_size, node.space)  # an empty set: loops take every size to be at least 1
             or len(maps) > LARGEST_BODY
             or (is_new and len(bodies) >= MOST_BODIES)
             or held > limits.memory_budget

@@ -33,10 +33,8 @@ ZERO_SHOT: list[Column] = [(task, True) for task in TASKS]
 HEADLINE: list[Column] = [("predicate", False), *ZERO_SHOT]
 DETECTION: list[Column] = [("phrase", False), ("relationship", False)]
 LISTED_CLAUSES = 12
-CREDIT = (
-    "The dataset is by Lu, Krishna, Bernstein and Fei-Fei (2016), and was labelled by their annotators; the "
-    "rules are model-written. "
-)
+CREDIT = "The dataset is by Lu, Krishna, Bernstein and Fei-Fei (2016), and was labelled by their annotators. "
+OUR_RULES = "The rules are model-written. "
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -157,8 +155,8 @@ def write_page(path: Path, findings: Findings, planned: int, command: str, worke
     sections = [
         "# Visual relationship detection: results",
         *([f"**Incomplete: {done} of {planned} runs have finished.**"] if done < planned else []),
-        f"Measured on {origin}. {CREDIT * (SOURCES['vrd'] in origin)}[The method](vrd.md) has its own page. "
-        "This one is written by:",
+        f"Measured on {origin}. {CREDIT * (SOURCES['vrd'] in origin)}{OUR_RULES * ('--rules' not in command)}"
+        "[The method](vrd.md) has its own page. This one is written by:",
         f"```sh\n{command}\n```",
         f"Cells are R@50 / R@100 in percent: the mean and standard deviation over {seeds} seed(s). "
         f"Each run had one thread, {workers} at a time, on {os.cpu_count()} {platform.machine()} cores "

@@ -78,7 +78,7 @@ class Arrangement:
             for access in _accesses(stage)
             if vector in loops_in(access) and _axis_along(access, vector) is None
         ]
-        rows = instances / length * (ROW + work * -(-length // self._lanes))
+        rows = instances / max(length, 1) * (ROW + work * -(-length // self._lanes))
         return rows + GATHERED * len(scattered) * instances
 
     def _choose_vector(self, stage: Stage, wishes: dict[Buffer, set[int]]) -> Scalar | None:

@@ -124,3 +124,13 @@ def test_instances_are_tables_that_a_guard_protects():
     found = fol.compile(source).instances(P=torch.tensor([0.5, 1, 0]), axioms=["b", "a"])
     assert list(found) == ["a", "b"] and found["b"] == 1
     assert found["a"].tolist() == [[1, 1, 1], [0.75, 1, 1], [0.5, 1, 1]]
+
+
+@pytest.mark.parametrize("options", [{}, {"space": "log"}, {"logic": "godel", "optimize": False}])
+def test_a_quantifier_over_an_empty_set_is_vacuous(options):
+    heads = ["exists", "forall", "exists[sum]", "forall[min]", "exists[at_least(2)]", "exists[at_most(2)]"]
+    source = "family C(D) = {a, b}\n" + "\n".join(f"forall x: {head} c in {{}}: C(x, c)" for head in heads)
+    table = torch.rand(3, 2, requires_grad=True)
+    truths = fol.compile(source, **options)(C=table).truths
+    assert truths.tolist() == [0, 1, 0, 1, 0, 1]
+    assert not torch.autograd.grad(truths.sum(), table)[0].any()
