@@ -187,6 +187,7 @@ def _fit_overhead(steps: int = 500) -> float:
     def timer(action: Callable[[], object]) -> Callable[[int], float]:
         return lambda count: sum(_seconds(action) for _ in range(count))
 
+    plain()  # the first optimizer imports much of torch, and a slow first turn would be the only one
     seconds = in_turns(
         {"plain": timer(plain), "fit": timer(lambda: fol.fit(theory, data, steps=steps, progress=False))},
         contestant_seconds=5,
