@@ -22,7 +22,7 @@ _HOMES = {
         "SourceWarning",
         "TracingError",
     ],
-    "fol.syntax": ["KnowledgeBase", "adapt", "load", "parse", "parse_formula"],
+    "fol.syntax": ["Axiom", "KnowledgeBase", "adapt", "load", "parse", "parse_formula"],
     "fol.rule_files": ["convert"],
     "fol.runtime.truth.aggregators": ["Aggregator"],
     "fol.runtime.truth.logics": ["Logic"],
@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from fol.runtime.data.markers import tuples as tuples
     from fol.runtime.truth.aggregators import Aggregator as Aggregator
     from fol.runtime.truth.logics import Logic as Logic
+    from fol.syntax import Axiom as Axiom
     from fol.syntax import KnowledgeBase as KnowledgeBase
     from fol.syntax import adapt as adapt
     from fol.syntax import load as load

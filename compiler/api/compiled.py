@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fol.errors import Diagnostic, OptionError, Source, SourceError, Span, did_you_mean
 from fol.syntax import parse_query
-from fol.syntax.core import AggregatorSpec, Quantifier, Variable
+from fol.syntax.core import AggregatorSpec, Quantifier, Variable, leading_foralls
 from fol.syntax.knowledge import KnowledgeBase, Query, Statement, Symbol
 from fol.syntax.limits import retry_if_deep
 
@@ -24,7 +24,6 @@ from ..lower.satisfaction import lower_theory
 from ..options import Options, Semantics
 from ..pipeline import Task, simplify
 from ..rewrite.batch_axioms import Batch, batch_axioms
-from ..rewrite.hoist_relations import leading_foralls
 from ..rewrite.usage import Usage
 from .result import Directory
 from .sources import named_axioms

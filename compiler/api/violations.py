@@ -9,7 +9,7 @@ import torch
 
 from fol.errors import OptionError, did_you_mean
 from fol.syntax import KnowledgeBase, show
-from fol.syntax.core import Formula
+from fol.syntax.core import Formula, leading_foralls
 from fol.syntax.knowledge import Symbol
 from fol.syntax.limits import retry_if_deep
 
@@ -19,7 +19,6 @@ from ..lower.instances import atoms_in, lower_least
 from ..options import Semantics
 from ..pipeline import Task
 from ..rewrite.batch_axioms import batch_axioms
-from ..rewrite.hoist_relations import leading_foralls
 from ..rewrite.usage import Usage
 from ..setting import Mode
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from fol.syntax.core import Atom, Comparison, Formula, Quantifier, Similar, children
+from fol.syntax.core import Atom, Comparison, Formula, Quantifier, Similar, children, leading_foralls
 
 from ...runtime.truth.aggregators import Least
 from ..ir import build
@@ -13,7 +13,6 @@ from ..ir.nodes import Indexes, Node, Window
 from ..ir.pointing import at_instances
 from ..options import Semantics
 from ..rewrite.batch_axioms import Batch
-from ..rewrite.hoist_relations import leading_foralls
 from ..rewrite.templates import Choice
 from .formulas import Formulas
 from .inputs import Inputs

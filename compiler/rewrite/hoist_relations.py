@@ -20,6 +20,7 @@ from fol.syntax.core import (
     Variable,
     children,
     descendants,
+    leading_foralls,
     map_children,
 )
 
@@ -71,14 +72,6 @@ def is_spared(sharded: Collection[str], mode: Mode, lists_instances: bool, batch
         outermost = [node for node in quantifiers if id(node) not in inner]
         spared += [node for node in outermost if any(each.domain in sharded for each in node.variables)]
     return [*spared, batch.formula] if mode.sampling and batch.statement.sample else spared
-
-
-def leading_foralls(formula: Formula) -> tuple[list[Quantifier], Formula]:
-    quantifiers = []
-    while isinstance(formula, Quantifier) and formula.kind == "forall":
-        quantifiers.append(formula)
-        formula = formula.body
-    return quantifiers, formula
 
 
 def _hoisted(node: Quantifier, is_sparse: Callable[[str], bool]) -> Quantifier:

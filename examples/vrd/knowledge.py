@@ -10,29 +10,23 @@ import torch
 from torch import Tensor
 
 import fol
-from fol.syntax.core import Atom, Quantifier, Term, descendants
-from fol.syntax.knowledge import Axiom
 
 from .rule_set import RuleSet, built_in_rules
 from .scenes import InputError
 from .vocabulary import Vocabulary
 
 
-def _pairs_in(axiom: Axiom) -> set[tuple[Term, ...]]:
-    atoms = (node for node in descendants(axiom.formula) if isinstance(node, Atom))
-    return {atom.arguments[:2] for atom in atoms if atom.symbol in ("Pair", "Rel", "Layout")}
+def _pairs_in(axiom: fol.Axiom) -> set[tuple[str | None, ...]]:
+    return {arguments[:2] for symbol, arguments in axiom.atoms if symbol in ("Pair", "Rel", "Layout")}
 
 
-def _axes_of_pair(axiom: Axiom) -> list[int] | None:
+def _axes_of_pair(axiom: fol.Axiom) -> list[int] | None:
     """Which axes of its instances are the subject and the object, if it is about one pair and no more."""
-    variables, formula = list[Term](), axiom.formula
-    while isinstance(formula, Quantifier) and formula.kind == "forall":
-        variables, formula = [*variables, *formula.variables], formula.body
-    if len(variables) != 2 or any(isinstance(node, Quantifier) for node in descendants(formula)):
+    own, used = axiom.variables, {name for _, arguments in axiom.atoms for name in arguments if name}
+    if len(own) != 2 or not used <= set(own):
         return None
-    first, second = variables
     pairs = _pairs_in(axiom)
-    return [0, 1] if pairs == {(first, second)} else [1, 0] if pairs == {(second, first)} else None
+    return [0, 1] if pairs == {own} else [1, 0] if pairs == {own[::-1]} else None
 
 
 class Knowledge:

@@ -5,13 +5,14 @@ The stages are `parsing`, `checking` and `printing`. `reading` runs them, and th
 
 from fol.syntax.adapting import adapt
 from fol.syntax.checking.checker import require_positive_weight
-from fol.syntax.knowledge import KnowledgeBase
+from fol.syntax.knowledge import Axiom, KnowledgeBase
 from fol.syntax.names import quote
 from fol.syntax.parsing.sources import Sets
 from fol.syntax.printing.printer import declarations, show
 from fol.syntax.reading import SourceLike, load, parse, parse_aggregator, parse_formula, parse_query, read
 
 __all__ = [
+    "Axiom",
     "KnowledgeBase",
     "Sets",
     "SourceLike",

@@ -276,3 +276,11 @@ def descendants(node: Expression) -> Iterator[Expression]:
     while pending:
         yield (node := pending.pop())
         pending += reversed(children(node))
+
+
+def leading_foralls(formula: Formula) -> tuple[list[Quantifier], Formula]:
+    quantifiers = []
+    while isinstance(formula, Quantifier) and formula.kind == "forall":
+        quantifiers.append(formula)
+        formula = formula.body
+    return quantifiers, formula

@@ -19,6 +19,7 @@ from fol.syntax.core import (
     Variable,
     children,
     descendants,
+    leading_foralls,
 )
 from fol.syntax.names import COUNTS
 
@@ -62,6 +63,20 @@ class Axiom:
     statement: Statement
     # Of its `for`, in the order of the names. A label without a name is its position.
     values: tuple[str | int, ...] = field(default=(), compare=False)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """Those of its leading `forall`s."""
+        return tuple(each.name for outer in leading_foralls(self.formula)[0] for each in outer.variables)
+
+    @property
+    def atoms(self) -> list[tuple[str, tuple[str | None, ...]]]:
+        """Each one's symbol, and for each argument the name of the variable, or None for another term."""
+        return [
+            (node.symbol, tuple(each.name if isinstance(each, Variable) else None for each in node.arguments))
+            for node in descendants(self.formula)
+            if isinstance(node, Atom)
+        ]
 
 
 @dataclass(frozen=True, slots=True)

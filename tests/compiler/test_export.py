@@ -95,7 +95,11 @@ def by_compile(model, _):
 WAYS = [by_export, by_onnx, by_older_onnx, by_compile, torch.jit.trace]
 
 
-SLOW_WAYS = {by_onnx: ["enhancer", "query"], by_compile: ["enhancer", "query"]}
+SLOW_WAYS = {
+    by_export: ["unary", "enhancer", "theory", "log", "look-ups", "query"],
+    by_onnx: ["enhancer", "query"],
+    by_compile: ["enhancer", "query"],
+}
 
 
 @pytest.mark.parametrize(

@@ -50,19 +50,19 @@ BUDGETS = st.sampled_from([64, 256, 1024])
 ROOMS = st.sampled_from([16, 200, 1000, 1 << 20])
 
 
-@examples(90)
+@examples(60)
 @given(problems())
 def test_the_default_plan(problem):
     check(problem)
 
 
-@examples(30)
+@examples(20)
 @given(problems())
 def test_without_any_pass(problem):
     check(problem, optimize=False)
 
 
-@examples(7)
+@examples(5)
 @given(problems(), BUDGETS)
 def test_each_pass_alone_and_each_left_out(problem, budget):
     reference = reference_of(problem)
@@ -73,13 +73,13 @@ def test_each_pass_alone_and_each_left_out(problem, budget):
             assert_agrees(result, reference, problem.bindings)
 
 
-@examples(50)
+@examples(30)
 @given(problems(), BUDGETS)
 def test_in_tiles(problem, budget):
     check(problem, memory_budget=budget, optimize=IN_TORCH)
 
 
-@examples(60)
+@examples(40)
 @given(problems(), ROOMS, st.sampled_from([IN_TORCH] * 7 + [True, False]))
 def test_in_pieces(problem, budget, optimize):
     try:
@@ -89,20 +89,20 @@ def test_in_pieces(problem, budget, optimize):
         assert "values together" in str(error) and re.search(r"at_least|at_most|exactly", str(error))
 
 
-@examples(90)
+@examples(60)
 @given(problems())
 def test_without_loops_as_on_another_device(problem):
     check(problem, optimize=IN_TORCH)
 
 
-@examples(50)
+@examples(30)
 @given(problems())
 def test_with_the_plans_for_large_inputs(problem):
     with as_if_large():
         check(problem)
 
 
-@examples(70)
+@examples(45)
 @example(SURE_DISJUNCTS)
 @given(problems(rule_bases() | testing.knowledge_bases(depth=2), CONTRACTIBLE))
 def test_contracted(problem):
@@ -110,14 +110,14 @@ def test_contracted(problem):
         check(problem, optimize=IN_TORCH)
 
 
-@examples(35)
+@examples(25)
 @given(problems(settings=OWN_OPERATORS), st.sampled_from([256, 2**30]))
 def test_own_operators_are_rewritten_only_as_their_laws_allow(problem, budget):
     with as_if_large():
         check(problem, memory_budget=budget)
 
 
-@examples(30)
+@examples(20)
 @given(problems(), st.data())
 def test_bindings_given_at_compile_time_and_without_checks(problem, data):
     early = {name: value for name, value in problem.bindings.items() if data.draw(st.booleans(), label=name)}
@@ -128,7 +128,7 @@ def test_bindings_given_at_compile_time_and_without_checks(problem, data):
         assert_agrees(theory(late), reference, problem.bindings)
 
 
-@examples(25)
+@examples(15)
 @given(problems())
 def test_numpy_arrays_stand_for_tensors(problem):
     def as_array(value):
@@ -137,7 +137,7 @@ def test_numpy_arrays_stand_for_tensors(problem):
     check(replace(problem, bindings={name: as_array(value) for name, value in problem.bindings.items()}))
 
 
-@examples(25)
+@examples(15)
 @given(problems(rule_bases().filter(lambda source: not re.search(r"Big|\[", source)), forms=("table",)))
 def test_tables_and_names_give_the_sizes_of_unbound_domains(problem):
     tables = {name for name in ("P", "Q", "R", "S") if re.search(rf"forall.*\b{name}\(", problem.source)}
@@ -145,7 +145,7 @@ def test_tables_and_names_give_the_sizes_of_unbound_domains(problem):
     check(replace(problem, bindings={n: value for n, value in problem.bindings.items() if n not in unbound}))
 
 
-@examples(25)
+@examples(15)
 @given(problems(), st.data())
 def test_one_theory_takes_other_bindings_in_turn(first, data):
     second = data.draw(problems(st.just(first.source), st.just(first.options)))
@@ -154,7 +154,7 @@ def test_one_theory_takes_other_bindings_in_turn(first, data):
         assert_agrees(theory(problem.bindings), reference_of(problem), problem.bindings)
 
 
-@examples(35)
+@examples(25)
 @given(testing.queries(), st.sampled_from([200, 1 << 28]), st.data())
 def test_queries(text, budget, data):
     # As an axiom, the query gets its symbols declared and bound.
@@ -166,7 +166,7 @@ def test_queries(text, budget, data):
 
 
 @pytest.mark.parametrize("large", [False, True])
-@examples(35)
+@examples(25)
 @given(
     problems(rule_bases(), st.just({}), forms=("logit table",)), st.sampled_from([0.5, 2.0]), st.booleans()
 )

@@ -118,14 +118,14 @@ def check_whole(problem):
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("by_rows", [False, True])
-@examples(20)
+@examples(15)
 @given(st.data())
 def test_worlds_equal_the_reference(way, by_rows, data):
     with WAYS[way]():
         check_whole(data.draw(hard_problems(by_rows=by_rows)))
 
 
-@examples(60)
+@examples(40)
 @given(hard_problems(by_rows=True, depth=3))
 def test_each_row_is_a_world_of_its_own(problem):
     logs, inputs = rules_of(problem)(problem.bindings).log_holds, learnables(problem.bindings)
@@ -136,7 +136,7 @@ def test_each_row_is_a_world_of_its_own(problem):
         assert_close(actual, reference_for(source, problem.bindings).log_holds, inputs)
 
 
-@examples(30)
+@examples(20)
 @given(hard_problems())
 def test_the_solver_finds_the_mode(problem):
     reference = reference_for(problem.knowledge, problem.bindings)

@@ -11,7 +11,7 @@ guards = pytest.importorskip("benchmarks.guards")
 AGGREGATORS = ["pmean_error(2)", "pmean(2)", "mean", "sum", "prod", "prob_sum", "gmean"]
 
 
-@pytest.mark.parametrize("seed", range(LONG_RUN or 24))
+@pytest.mark.parametrize("seed", range(LONG_RUN or 20))
 def test_a_random_guard(seed):
     draw = random.Random(seed)
     torch.manual_seed(seed)

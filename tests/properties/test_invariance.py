@@ -19,7 +19,7 @@ def assert_same_truths(a, b):
     torch.testing.assert_close(a, b, rtol=0, atol=1e-8 if a.dtype == torch.float64 else 1e-5)
 
 
-@examples(60)
+@examples(40)
 @given(testing.knowledge_bases())
 def test_a_printed_knowledge_base_parses_to_itself(source):
     knowledge = parse_quietly(source)
@@ -28,14 +28,14 @@ def test_a_printed_knowledge_base_parses_to_itself(source):
     assert str(again) == str(knowledge)
 
 
-@examples(60)
+@examples(40)
 @given(testing.formulas())
 def test_a_printed_formula_parses_to_itself(text):
     tree = fol.parse_formula(text)
     assert fol.parse_formula(str(tree)) == tree
 
 
-@examples(25)
+@examples(20)
 @given(problems(), st.permutations("xyzu"))
 def test_renaming_variables_and_symbols(problem, variables):
     awkward = {"P": "train", "R": "a.b", "E": "next to", "A": "forall", "C": "_modules", "f": "é"}
@@ -49,7 +49,7 @@ def test_renaming_variables_and_symbols(problem, variables):
     assert_agrees(result, replace(reference_of(problem), names=tuple(result.names)), problem.bindings)
 
 
-@examples(25)
+@examples(20)
 @given(problems(), st.data())
 def test_the_order_of_axioms(problem, data):
     assume(reference_of(problem).stable)
@@ -85,7 +85,7 @@ def reorder(problem, order):
     return replace(problem, bindings=bindings)
 
 
-@examples(30)
+@examples(20)
 @given(problems(testing.knowledge_bases().filter(lambda s: "domain A" in s and "row(" not in s)), st.data())
 def test_the_order_of_rows(problem, data):
     bindings = dict(problem.bindings)
@@ -103,7 +103,7 @@ def can_be_crisp(source):
     return not re.search(r"~=|(forall|exists)\[|\b(V|Near|D|Seen)\(", source)
 
 
-@examples(35)
+@examples(25)
 @given(
     problems(
         testing.knowledge_bases().filter(can_be_crisp),

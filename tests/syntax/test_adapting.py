@@ -22,6 +22,7 @@ def test_sets_values_and_mentions():
     )
     assert knowledge.sets == {"Pets": ("Dog", "Cat"), "Links": (("p,q", "r"),)}
     assert [axiom.values for axiom in knowledge.axioms[-3:]] == [(), (0, "p,q", "r"), (1, "p,q", "r")]
+    assert (knowledge.axioms[4].variables, knowledge.axioms[4].atoms[0]) == (("x",), ("Class", ("x", None)))
     assert knowledge.mentions(knowledge.axioms[4]) == {"Box", "Class", "Cat", "Hat", "Happy"}
 
 
