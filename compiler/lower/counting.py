@@ -30,9 +30,10 @@ Reduced = Callable[[Reducer, Side, float], Node]
 def simpler(node: Count | Quantifier, semantics: Semantics) -> Formula | None:
     """The same in other words, if it is not `at_least` of two or more, or a chance of an exact count."""
     kind, count = cast(tuple[str, int], node.counts)
-    if kind != "at_most" and isinstance(node, Count) and count > len(node.operands):
+    is_chance = kind == "exactly" and semantics.logic is logics.PRODUCT
+    if (kind == "at_least" or is_chance) and isinstance(node, Count) and count > len(node.operands):
         return core.Truth(False)
-    if kind == "exactly" and count and semantics.logic is logics.PRODUCT:
+    if is_chance and count:
         return None
     if kind != "at_least":
         return by_at_least(node)

@@ -114,3 +114,8 @@ def test_groups_of_every_length_are_binomial(space):
             binom.pmf(count, range(24), 0.3) if kind == "exactly" else binom.sf(count - 1, range(24), 0.3)
         )
         assert truths.tolist() == pytest.approx(chances.tolist())
+
+
+def test_exactly_is_the_conjunction_of_ones_own_logic():
+    lawless = fol.Logic("lawless", lambda a, b: 0.25 + a * b / 2, torch.maximum)
+    assert fol.compile("forall x: exactly(3, P(x), P(x))", logic=lawless)(P=torch.rand(1)).sat == 0.25
