@@ -31,7 +31,8 @@ class Connectives:
         self.imply = cache(self._implication(implies or implication))
 
     def count(self, kind: str, count: int, truths: list[Tensor]) -> Tensor:
-        if all(map(is_sure, truths)):
+        # A logic of the user's need not conjoin even 0 and 1 classically.
+        if all(map(is_sure, truths)) and (kind != "exactly" or isinstance(self._name, str)):
             return crisp(COUNTS[kind](sum(truth is ONE for truth in truths), count))
         if self._name == "product":
             chances = [ONE]  # of each count so far
