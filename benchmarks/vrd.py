@@ -22,19 +22,18 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from benchmarks.measuring import peak_megabytes
-from fol.examples.vrd import experiment
-from fol.examples.vrd import ltn as recipe
+from fol.examples.vrd.data.geometry import Geometry
+from fol.examples.vrd.data.loading import load_dataset
+from fol.examples.vrd.data.pairs import Pairs
+from fol.examples.vrd.data.sampling import Sampler
+from fol.examples.vrd.data.scenes import Dataset
 from fol.examples.vrd.generated import generate_dataset
-from fol.examples.vrd.geometry import Geometry
-from fol.examples.vrd.knowledge import Knowledge
-from fol.examples.vrd.loading import load_dataset
-from fol.examples.vrd.model import Settings
-from fol.examples.vrd.pairs import Pairs
-from fol.examples.vrd.rule_set import built_in_rules
-from fol.examples.vrd.sampling import Sampler
-from fol.examples.vrd.scenes import Dataset
+from fol.examples.vrd.logic.knowledge import Knowledge
+from fol.examples.vrd.logic.rule_set import built_in_rules
+from fol.examples.vrd.models import ltn as recipe
+from fol.examples.vrd.models.model import Settings
+from fol.examples.vrd.results import experiment
 
-ROWS_PER_AXIOM = 100
 KNOWLEDGE = Knowledge(built_in_rules().vocabulary)
 CLASSES, PREDICATES = len(KNOWLEDGE.classes), len(KNOWLEDGE.predicates)
 # A model, and a function that gives the sat of the next step.
@@ -116,7 +115,9 @@ def peer_own_rows(model: recipe.LogicTensorNetwork, sampler: Sampler) -> SetUp:
     pairs, peer = sampler.pairs, PeerTheory(model.relations)
 
     def draw(rows: Tensor) -> Tensor:
-        return _vectors(pairs, rows[torch.randint(len(rows), (ROWS_PER_AXIOM,))] if len(rows) else rows)
+        return _vectors(
+            pairs, rows[torch.randint(len(rows), (recipe.PAIRS_PER_AXIOM,))] if len(rows) else rows
+        )
 
     positives = [draw(pairs.annotated[pairs.predicates == r]) for r in range(PREDICATES)]
     negatives = [draw(sampler.unrelated) for _ in range(PREDICATES)]
@@ -138,7 +139,7 @@ def peer_shared_batch(model: recipe.LogicTensorNetwork, sampler: Sampler) -> Set
 
 
 def compiled(model: recipe.LogicTensorNetwork, sampler: Sampler, grounding: nn.Module | None = None) -> SetUp:
-    theory = model.theory(grounding or model.relations)
+    theory = model.theory(model.source, grounding or model.relations)
     return theory, lambda: theory(model.draw_bindings(sampler)).sat
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from benchmarks.measuring import peak_megabytes
 from fol.examples.vrd import cli
-from fol.examples.vrd.rule_set import built_in_rules
+from fol.examples.vrd.logic.rule_set import built_in_rules
 
 CLASSES, PREDICATES = 150, 50
 BOXES, TRIPLES = 12, 8  # of a picture; only the boxes in triples are in the files

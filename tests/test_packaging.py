@@ -26,6 +26,7 @@ LAYERS = {
     "runtime": "thresholds, limits, tensors, networks truth, data, joins, kernels loops, circuits execute",
     "compiler": "setting options circuits, ir rewrite, lower passes, backend, pipeline, driver, api",
     "testing": "reference, strategies, agreement equivalence laws",
+    "examples.vrd": "data, logic drawing, models generated, results, cli, __main__",
 }
 
 

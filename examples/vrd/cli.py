@@ -15,19 +15,29 @@ from torch import distributed
 
 import fol
 
-from . import download, experiment, study
+from .data import download
+from .data.loading import PICTURE_FORM, load_dataset, load_picture
+from .data.scenes import Dataset, InputError, validation_split
 from .drawing import box_name, draw_scene
 from .generated import generate_dataset
-from .loading import PICTURE_FORM, load_dataset, load_picture
-from .model import Model, Settings
-from .page import write_page
-from .published import TARGETS
-from .ranking import rank_triples
-from .rule_set import RuleSet, copy_built_in
-from .scenes import Dataset, InputError, validation_split
-from .storage import MODELS, load_model
+from .logic.ontology import ontology_rules, with_ontology
+from .logic.rule_set import RuleSet, copy_built_in
+from .models.best import Best
+from .models.model import Model, Settings
+from .models.storage import MODELS, load_model
+from .results import experiment, rows, study
+from .results.page import write_page
+from .results.published import TARGETS
+from .results.ranking import rank_triples
 
 GENERATED_STEPS = 300
+OPTIONS_OF_ONE_MODEL = {
+    "expectations": ("--expectations", "best"),
+    "aggregator": ("--aggregator", "ltn"),
+    "joint_features": ("--no-joint-features", "ltn"),
+    "authors_sampling": ("--authors-sampling", "ltn"),
+    "l2": ("--l2", "ltn"),
+}
 
 
 def _say(text: str | Table) -> None:
@@ -60,8 +70,13 @@ def _settings(arguments: Namespace) -> Settings:
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"--{str(first['loc'][0]).replace('_', '-')}: {first['msg']}") from None
-    if settings.model != "ltn" and (settings.aggregator != "hmean" or not settings.joint_features):
-        raise InputError("--aggregator and --no-joint-features apply to --model ltn only")
+    for name, (option, model) in OPTIONS_OF_ONE_MODEL.items():
+        if settings.model != model and getattr(settings, name) != Settings.model_fields[name].default:
+            raise InputError(f"{option} applies to --model {model} only")
+    if settings.expectations and not settings.rules:
+        raise InputError("--expectations are rules, so they cannot go with --no-rules")
+    if settings.label_share == 0 and not (settings.model == "best" and settings.rules):
+        raise InputError("--label-share 0 leaves only the rules to learn from, which needs `best` with rules")
     return settings
 
 
@@ -81,7 +96,9 @@ def _process_group() -> Iterator[int]:
 
 def _show_metrics(metrics: experiment.Metrics, dataset: Dataset) -> None:
     source, target = TARGETS.get(metrics.settings.model, ("", {}))
-    columns = {"this run": metrics.recalls} | ({source: target} if target and dataset.is_the_papers else {})
+    as_input = {way: found for way, found in metrics.other_recalls.items() if way == experiment.AS_INPUT}
+    goals = {source: target} if target and dataset.is_the_papers else {}
+    columns = {"this run": metrics.recalls} | as_input | goals
     table = Table("recall, %", *columns)
     for name in metrics.recalls:
         values = [column.get(name) for column in columns.values()]
@@ -124,16 +141,18 @@ def _predict(arguments: Namespace) -> None:
     model = load_model(arguments.model)
     names = model.knowledge.vocabulary
     picture = load_picture(arguments.boxes, names)
-    model.favour_unseen = arguments.favour_unseen
-    (scene,) = rank_triples(model.score, [picture], given_pairs=False, top=arguments.top)
+    score = (
+        model.score_favouring_unseen if arguments.favour_unseen and isinstance(model, Best) else model.score
+    )
+    (scene,) = rank_triples(score, [picture], given_pairs=False, top=arguments.top)
     if len(scene.triples):
         table = Table("subject", "predicate", "object", "score")
-        for (first, predicate, second), score in zip(scene.triples, scene.scores, strict=True):
+        for (first, predicate, second), value in zip(scene.triples, scene.scores, strict=True):
             table.add_row(
                 box_name(scene, names, first),
                 names.predicates[predicate],
                 box_name(scene, names, second),
-                f"{score:.3g}",
+                f"{value:.3g}",
             )
         _say(table)
     else:
@@ -145,19 +164,20 @@ def _predict(arguments: Namespace) -> None:
 
 def _results(arguments: Namespace) -> None:
     dataset, page = _dataset(arguments), arguments.page or arguments.out / "vrd-results.md"
-    plan = study.plan(arguments.seeds, _steps(arguments))
+    ontology = with_ontology(arguments.ontology) if arguments.ontology else None
+    plan = rows.plan(arguments.seeds, _steps(arguments), ontology=ontology is not None)
     # The page names no folder of the machine that made it.
     options = ["--data DIR"] * bool(arguments.data) + ["--validate"] * dataset.validation
-    options += ["--rules DIR"] * bool(arguments.rules_folder)
+    options += ["--rules DIR"] * bool(arguments.rules_folder) + ["--ontology DIR"] * bool(ontology)
     options += [f"--{name} {n}" for name in ("steps", "seeds", "workers") if (n := getattr(arguments, name))]
     command = f"python -m fol.examples.vrd results {' '.join(options)} --out RUNS --page PAGE"
-    for finished in study.run(plan, dataset, arguments.out, arguments.workers, _rules(arguments)):
+    for finished in study.run(plan, dataset, arguments.out, arguments.workers, _rules(arguments), ontology):
         write_page(page, study.Findings(finished), len(plan), command, arguments.workers)
         _say(f"{len(finished)} of {len(plan)} runs are in {page}")
 
 
 def _copy_rules(arguments: Namespace) -> None:
-    copy_built_in(arguments.out)
+    copy_built_in(arguments.out, ontology_rules(arguments.ontology) if arguments.ontology else None)
     _say(f"Wrote the rules to {arguments.out}. Edit them, and pass the folder to `train` as --rules.")
 
 
@@ -195,6 +215,9 @@ def _parser() -> ArgumentParser:
     train.add_argument("--rate", type=float, help="the learning rate, in place of the model's own")
     train.add_argument("--aggregator", choices=["hmean", "min"], default="hmean", help="ltn: over the axioms")
     train.add_argument("--no-joint-features", dest="joint_features", action="store_false", help="ltn only")
+    train.add_argument("--authors-sampling", action="store_true", help="ltn: 100 pairs for each axiom")
+    train.add_argument("--l2", type=float, help="ltn: the weight of the L2 term")
+    train.add_argument("--expectations", action="store_true", help="best: expectations.fol as the last layer")
 
     predict = commands.add_parser("predict", help="find the relationships in one picture")
     predict.set_defaults(run=_predict)
@@ -214,6 +237,9 @@ def _parser() -> ArgumentParser:
     results.add_argument("--page", type=Path, help="the Markdown file to write; by default, in --out")
     results.add_argument("--seeds", type=_count, default=3)
     results.add_argument("--workers", type=_count, default=2, help="runs at a time, with one thread each")
+
+    for command in (copy, results):
+        command.add_argument("--ontology", metavar="DIR", type=Path, help="the LTN authors' CSV files")
 
     fetch = commands.add_parser("download", help="fetch the dataset from its authors")
     fetch.set_defaults(run=_download)

@@ -11,8 +11,8 @@ from PIL import Image
 
 from fol.files import atomic_write
 
-from .scenes import InputError, Scene
-from .vocabulary import Vocabulary
+from .data.scenes import InputError, Scene
+from .data.vocabulary import Vocabulary
 
 FORMATS = ("svg", "png", "pdf")
 BEND = 0.25

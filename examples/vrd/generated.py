@@ -9,9 +9,9 @@ from zlib import crc32
 
 import numpy as np
 
-from .rule_set import built_in_rules
-from .scenes import Dataset, Scene, simulate_detections
-from .vocabulary import Vocabulary
+from .data.scenes import Dataset, Scene, simulate_detections
+from .data.vocabulary import Vocabulary
+from .logic.rule_set import built_in_rules
 
 WIDTH, HEIGHT = 800, 600
 GROUNDS = ("street", "road", "grass", "sand")

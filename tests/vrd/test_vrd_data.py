@@ -10,12 +10,19 @@ import torch
 
 import fol
 from fol.examples.vrd.cli import main
-from fol.examples.vrd.geometry import LAYOUTS, Geometry
-from fol.examples.vrd.loading import load_dataset, write_triples
-from fol.examples.vrd.pairs import Pairs
-from fol.examples.vrd.rule_set import BUILT_IN
-from fol.examples.vrd.sampling import Sampler
-from fol.examples.vrd.scenes import InputError, Scene, keep_labels, mirrored, unseen_flags, validation_split
+from fol.examples.vrd.data.geometry import LAYOUTS, Geometry
+from fol.examples.vrd.data.loading import load_dataset, write_triples
+from fol.examples.vrd.data.pairs import Pairs
+from fol.examples.vrd.data.sampling import Sampler
+from fol.examples.vrd.data.scenes import (
+    InputError,
+    Scene,
+    keep_labels,
+    mirrored,
+    unseen_flags,
+    validation_split,
+)
+from fol.examples.vrd.logic.rule_set import BUILT_IN
 
 
 def test_loading_maps_ids_to_names_and_boxes_to_corners(small_folder):
@@ -170,5 +177,5 @@ def test_a_batch_holds_the_examples_that_were_drawn(generated):
 def test_scenes_in_groups_have_the_context_that_they_have_together(generated, monkeypatch):
     rows = torch.arange(len(whole := Pairs(generated.test)))
     together = whole.context(rows)
-    monkeypatch.setattr("fol.examples.vrd.pairs.ROWS_AT_ONCE", 150)
+    monkeypatch.setattr("fol.examples.vrd.data.pairs.ROWS_AT_ONCE", 150)
     torch.testing.assert_close(Pairs(generated.test).context(rows), together)

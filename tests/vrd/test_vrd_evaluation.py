@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from fol.examples.vrd.evaluation import recalls
-from fol.examples.vrd.loading import load_dataset, read_cells
-from fol.examples.vrd.ranking import rank_triples
-from fol.examples.vrd.scenes import Scene, unseen_flags
+from fol.examples.vrd.data.loading import load_dataset, read_cells
+from fol.examples.vrd.data.scenes import Scene, unseen_flags
+from fol.examples.vrd.results.evaluation import recalls
+from fol.examples.vrd.results.ranking import rank_triples
 
 BOXES = [[0, 0, 9, 9], [20, 0, 29, 9]]
 

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,17 +10,25 @@ import torch
 from PIL import Image
 
 from benchmarks import vrd as benchmark
-from fol.examples.vrd import experiment
 from fol.examples.vrd.cli import main
-from fol.examples.vrd.knowledge import knowledge_for
-from fol.examples.vrd.ltn import L2, LogicTensorNetwork, rmsprop
-from fol.examples.vrd.model import Settings
-from fol.examples.vrd.pairs import Pairs
-from fol.examples.vrd.sampling import Sampler
-from fol.examples.vrd.scenes import InputError, Scene, keep_labels
-from fol.examples.vrd.storage import load_model, save_model
+from fol.examples.vrd.data.pairs import Pairs
+from fol.examples.vrd.data.sampling import Sampler
+from fol.examples.vrd.data.scenes import InputError, Scene, keep_labels
+from fol.examples.vrd.logic.knowledge import knowledge_for
+from fol.examples.vrd.models import ltn
+from fol.examples.vrd.models.best import Member, Schedule, common_sense_as_loss
+from fol.examples.vrd.models.ltn import L2, LogicTensorNetwork, rmsprop
+from fol.examples.vrd.models.model import Settings
+from fol.examples.vrd.models.muon import GAIN, muon
+from fol.examples.vrd.models.storage import load_model, save_model
+from fol.examples.vrd.results import experiment
 
 RIDER = [{"label": "Person", "bbox": [220, 380, 330, 390]}, {"label": "horse", "bbox": [300, 460, 300, 420]}]
+
+
+@pytest.fixture(autouse=True)
+def two_members(monkeypatch):
+    monkeypatch.setattr("fol.examples.vrd.models.best.MEMBERS", 2)
 
 
 def trained(dataset, **settings):
@@ -31,7 +40,7 @@ def first_guess_accuracy(model, dataset):
     return (model.score(pairs, pairs.annotated, True).argmax(dim=1) == pairs.predicates).float().mean()
 
 
-@pytest.mark.parametrize(("name", "steps"), [("ltn", 100), ("nios", 100), ("best", 30), ("frequency", None)])
+@pytest.mark.parametrize(("name", "steps"), [("ltn", 100), ("nios", 100), ("best", 20), ("frequency", None)])
 def test_a_model_learns_and_is_the_same_after_saving(generated, tmp_path, name, steps):
     model = trained(generated, model=name, steps=steps)
     # Always guessing the commonest predicate gets a third right.
@@ -42,22 +51,69 @@ def test_a_model_learns_and_is_the_same_after_saving(generated, tmp_path, name, 
     assert torch.equal(*scores)
 
 
-def test_rules_help_when_one_picture_has_labels(generated):
-    ruled, bare = (
-        trained(generated, model="best", label_share=0.005, steps=5, rules=r) for r in (True, False)
+def test_rules_as_a_loss_teach_the_network_without_labels(generated):
+    knowledge, pairs = knowledge_for(generated.vocabulary, None), Pairs(generated.test)
+    settings = Settings(model="best", label_share=0, steps=30)
+    torch.manual_seed(0)
+    member, unlabelled = Member(settings, knowledge), Pairs(keep_labels(generated.train, 0, seed=0))
+    member.learn(
+        Sampler(unlabelled, 0), common_sense_as_loss(knowledge), Schedule.of(0, settings), progress=False
     )
-    assert first_guess_accuracy(ruled, generated) > first_guess_accuracy(bare, generated) + 0.15
-    assert ruled.clause_weights()
-    assert not bare.clause_weights()
+    # The network alone, before the rules of its last layer. Five guesses of 70 are right for 7% by chance.
+    guesses = member.eval().base_logits(pairs, pairs.annotated)[:, :-1].topk(5).indices
+    assert not len(unlabelled.predicates)
+    assert (guesses == pairs.predicates[:, None]).any(dim=1).float().mean() > 0.4
 
 
-def test_best_discounts_only_the_triples_that_it_met(generated):
+def test_only_predict_discounts_familiar_triples(generated, tmp_path, capsys):
     model, pairs = trained(generated, model="best", steps=1), Pairs(generated.test[:3])
-    discounted = model.score(pairs, pairs.annotated, True)
-    model.favour_unseen = False
-    plain = model.score(pairs, pairs.annotated, True)
+    plain, discounted = (
+        score(pairs, pairs.annotated, True) for score in (model.score, model.score_favouring_unseen)
+    )
     torch.testing.assert_close(plain.sum(dim=1), torch.ones(len(plain)))
     assert torch.equal(discounted < plain, model.counts[pairs.classes(pairs.annotated)] > 0)
+    save_model(model, tmp_path / "model.pt")
+    scores = []
+    for options in ([], ["--favour-unseen"]):
+        assert predict(tmp_path, tmp_path / "boxes.json", RIDER, "--top", 140, *options) == 0
+        (line,) = (row for row in capsys.readouterr().out.splitlines() if re.search("#0.* ride .*#1", row))
+        scores.append(float(line.split()[-2]))
+    names = generated.vocabulary
+    met = model.counts[
+        names.classes.index("person"), names.classes.index("horse"), names.predicates.index("ride")
+    ]
+    assert met > 0 and scores[1] == pytest.approx(scores[0] * (1 + met.item()) ** -0.35, rel=0.02)
+
+
+def test_a_census_counts_the_boxes_of_each_rows_picture():
+    pairs = Pairs([Scene.of("", [[0, 0, 1, 1]] * len(labels), labels) for labels in ([2, 0, 2], [], [1, 0])])
+    assert pairs.census(torch.tensor([10, 0, 8]), 3).tolist() == [[1, 1, 0], [1, 0, 2], [1, 0, 2]]
+
+
+def test_hidden_layers_take_orthogonal_steps_and_the_rest_adams():
+    matrix, bias = torch.nn.Parameter(torch.zeros(5, 3)), torch.nn.Parameter(torch.zeros(2))
+    optimizer = muon([matrix], [{"params": [bias]}], rate=0.1, weight_decay=0)
+    matrix.grad, bias.grad = torch.eye(5, 3) * torch.tensor([30.0, 1, -4]), torch.tensor([9.0, -0.01])
+    optimizer.step()
+    torch.testing.assert_close(
+        matrix / (0.1 * GAIN), torch.eye(5, 3) * torch.tensor([-1, -1, 1]), atol=0.35, rtol=0
+    )
+    assert bias.tolist() == pytest.approx([-0.1, 0.1], rel=1e-4)
+
+
+@pytest.mark.parametrize(("satisfied", "calls"), [(2, 50), (0, 1)])
+def test_the_authors_keep_a_batch_until_it_is_satisfied(generated, monkeypatch, satisfied, calls):
+    monkeypatch.setattr(ltn, "SATISFIED", satisfied)
+    model = LogicTensorNetwork(Settings(model="ltn"), knowledge_for(generated.vocabulary, None))
+    batches = ltn.KeptBatches(model, Sampler(Pairs(generated.train[:9]), 0))
+    torch.nn.init.normal_(model.relations.network.linear, std=0.2)
+    with torch.no_grad():
+        sats = [float(batches()) for _ in range(calls + 1)]
+        truths = torch.cat(
+            [theory(batches.bindings[name]).truths for name, theory in batches.theories.items()]
+        )
+    assert len(set(sats[:-1])) == 1 and sats[-1] != sats[0]
+    assert len(truths) == 436 and sats[-1] == pytest.approx(1 / (1 / truths).mean().item())
 
 
 def test_hidden_labels_have_no_effect(generated):
@@ -171,7 +227,7 @@ def test_predict_on_odd_pictures(run, tmp_path, capsys, boxes, status, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 3}, "format version 3"),
+        ({"version": 4}, "format version 4"),
         ({"format": None}, "not a model of this example"),
         ({"version": 1, "symbols": []}, "other rules"),
         ({"rules": {"kinds": "forall"}}, "does not fit"),

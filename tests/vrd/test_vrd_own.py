@@ -10,23 +10,28 @@ import pytest
 import torch
 
 import fol
-from fol.examples.vrd import experiment
-from fol.examples.vrd.best import Best
 from fol.examples.vrd.cli import main
+from fol.examples.vrd.data.loading import load_dataset, load_picture
+from fol.examples.vrd.data.pairs import Pairs
+from fol.examples.vrd.data.recognition import is_vrd
+from fol.examples.vrd.data.sampling import Sampler
+from fol.examples.vrd.data.scenes import InputError, Scene, validation_split
+from fol.examples.vrd.data.vocabulary import Vocabulary, spelling
 from fol.examples.vrd.drawing import draw_scene
-from fol.examples.vrd.knowledge import Knowledge
-from fol.examples.vrd.loading import load_dataset, load_picture
-from fol.examples.vrd.model import Settings
-from fol.examples.vrd.nios import LinearPredictor
-from fol.examples.vrd.pairs import Pairs
-from fol.examples.vrd.recognition import is_vrd
-from fol.examples.vrd.rule_set import FILES, RuleSet, copy_built_in
-from fol.examples.vrd.sampling import Sampler
-from fol.examples.vrd.scenes import InputError, Scene, validation_split
-from fol.examples.vrd.storage import load_model
-from fol.examples.vrd.vocabulary import Vocabulary, spelling
+from fol.examples.vrd.logic.knowledge import Knowledge
+from fol.examples.vrd.logic.rule_set import FILES, RuleSet, copy_built_in
+from fol.examples.vrd.models.best import Best
+from fol.examples.vrd.models.model import Settings
+from fol.examples.vrd.models.nios import LinearPredictor
+from fol.examples.vrd.models.storage import load_model, save_model
+from fol.examples.vrd.results import experiment
 
 VERSION_1 = Path(__file__).with_name("version1")
+ANNOTATIONS = """
+relation Annotated(Region, Region, Rel)
+relation Unrelated(Region, Region)
+pred Related(Region, Region) on Pair
+"""
 
 
 def named(folder, classes, predicates):
@@ -35,11 +40,14 @@ def named(folder, classes, predicates):
     return folder
 
 
-@pytest.mark.parametrize(("name", "scores"), json.loads((VERSION_1 / "scores.json").read_text()).items())
-def test_a_model_of_version_1_gives_its_scores(tmp_path, name, scores):
-    (tmp_path / "model.pt").write_bytes(lzma.decompress((VERSION_1 / f"{name}.pt.xz").read_bytes()))
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parent.glob("version*/*.xz")), ids=lambda p: p.parent.name + p.stem
+)
+def test_a_model_of_an_earlier_version_gives_its_scores(tmp_path, path):
+    (tmp_path / "model.pt").write_bytes(lzma.decompress(path.read_bytes()))
+    scores = json.loads(path.with_name("scores.json").read_text())[path.name.removesuffix(".pt.xz")]
+    save_model(load_model(tmp_path), tmp_path / "model.pt")
     model = load_model(tmp_path)
-    model.favour_unseen = False
     pairs = Pairs([load_picture(VERSION_1 / "picture.json", model.knowledge.vocabulary)])
     found = model.score(pairs, torch.tensor([1, 2, 7, 12]), False)[:, [0, 24, 33, 45, 68]]
     torch.testing.assert_close(found.float(), torch.tensor(scores), rtol=2e-4, atol=1e-12)
@@ -164,10 +172,7 @@ def test_a_triple_is_forbidden_only_by_rules_about_it_alone():
 def test_own_rules_of_best_see_reverses_classes_and_layouts():
     knowledge = own_knowledge(
         common_sense="forall x, y where Pair(x, y) & Pair(y, x): left(x, y) -> right(y, x)",
-        paraphrases="""
-            relation Annotated(Region, Region, Rel)
-            relation Unrelated(Region, Region)
-            pred Related(Region, Region) on Pair
+        paraphrases=f"""{ANNOTATIONS}
             forall x, y where Pair(x, y) & Known(x): Cat(x) & Higher(x, y) -> Alive(y)
         """,
     )
@@ -187,3 +192,13 @@ def test_a_name_that_the_vocabulary_lacks_is_refused(tmp_path):
     )
     with pytest.raises(InputError, match=r"equivalences\.fol: the rule same uses `atop`"):
         RuleSet.load(tmp_path)
+
+
+def test_a_rule_that_no_network_can_meet_does_not_stop_best():
+    knowledge = own_knowledge(
+        common_sense="forall x, y where Pair(x, y): left(x, y) & Hat(x)",
+        paraphrases=f"{ANNOTATIONS}forall x, y, r where Pair(x, y) & Annotated(x, y, r): Rel(x, y, r)",
+    )
+    model = Best(Settings(model="best", steps=2), knowledge)
+    model.learn([Scene.of("", [[0, 0, 9, 9], [2, 7, 5, 9]], [0, 1], [0, 0, 1])], progress=False)
+    assert all(parameter.isfinite().all() for parameter in model.parameters())

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from .scenes import Bools, Floats, Scene
+from ..data.scenes import Bools, Floats, Scene
 
 Task = Literal["predicate", "phrase", "relationship"]
 TASKS: tuple[Task, ...] = ("predicate", "phrase", "relationship")

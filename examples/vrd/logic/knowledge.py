@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import chain
 from typing import Any
 
@@ -11,9 +11,9 @@ from torch import Tensor
 
 import fol
 
+from ..data.scenes import InputError
+from ..data.vocabulary import Vocabulary
 from .rule_set import RuleSet, built_in_rules
-from .scenes import InputError
-from .vocabulary import Vocabulary
 
 
 def _pairs_in(axiom: fol.Axiom) -> set[tuple[str | None, ...]]:
@@ -41,13 +41,12 @@ class Knowledge:
         self.classes = [classes.get(name, f"class: {name}") for name in vocabulary.classes]
         self.predicates = [self.rules.predicates.get(n, f"predicate: {n}") for n in vocabulary.predicates]
         self.layouts = self.rules.members("Layout")
-        self._bases: dict[str, fol.KnowledgeBase] = {}
+        # Training asks for these in every step.
+        self.base, self.mentioned = cache(self._base), cache(self._mentioned)
+        self.reads_reverses = cache(self._reads_reverses)
 
-    def base(self, name: str) -> fol.KnowledgeBase:
-        if name not in self._bases:
-            members = {"Class": self.classes, "Rel": self.predicates}
-            self._bases[name] = fol.adapt(self.rules.bases[name], members)
-        return self._bases[name]
+    def _base(self, name: str) -> fol.KnowledgeBase:
+        return fol.adapt(self.rules.bases[name], {"Class": self.classes, "Rel": self.predicates})
 
     def left_out(self, name: str) -> int:
         written, kept = (
@@ -56,11 +55,11 @@ class Knowledge:
         )
         return (written - kept).total()
 
-    def mentioned(self, name: str) -> frozenset[str]:
+    def _mentioned(self, name: str) -> frozenset[str]:
         base = self.base(name)
         return frozenset().union(*map(base.mentions, base.axioms))
 
-    def reads_reverses(self, name: str) -> bool:
+    def _reads_reverses(self, name: str) -> bool:
         """Whether a batch needs both directions of its pairs, as for inverses and symmetry."""
         return any(len(_pairs_in(axiom)) > 1 for axiom in self.base(name).axioms)
 

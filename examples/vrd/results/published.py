@@ -31,22 +31,23 @@ LTN_ABLATION = {
 LTN_PAPER = LTN_ABLATION["hmean", True, True]
 NIOS_PAPER = _recalls((68.95, 83.83), predicate_all=(86.02, 91.91))
 
-# Table 1 of the NIoS paper, and Table II of the LTN paper.
-OTHERS = {
-    "Lu et al., in the NIoS paper": _recalls((8.45, 8.45), predicate_all=(47.87, 47.87)),
-    "Yu et al., in the NIoS paper": _recalls((54.20, 74.65), predicate_all=(85.64, 94.65)),
-    "LTN, in the NIoS paper": _recalls((46.28, 70.15), predicate_all=(78.63, 91.88)),
-    "best other figure in either paper": _recalls(
-        (57.34, 77.16), (12.96, 17.24), (12.02, 15.89), predicate_all=(85.64, 94.65)
+# The last two are from Table 1 of the NIoS paper and Table II of the LTN paper.
+PAPERS = {
+    "LTN paper: confidence as input": LTN_PAPER,
+    "NIoS paper: its protocol is not stated": NIOS_PAPER,
+    "LKD (Yu et al.): pixels, and a better detector": _recalls(
+        (54.20, 74.65), (12.96, 17.24), (12.02, 15.89), predicate_all=(85.64, 94.65)
+    ),
+    "Lu et al.: pixels, and one predicate a pair": _recalls(
+        (8.45, 8.45), (3.36, 3.75), (3.13, 3.52), predicate_all=(47.87, 47.87)
     ),
 }
 
-TARGETS = {
-    "ltn": ("LTN paper", LTN_PAPER),
-    "nios": ("NIoS paper", NIOS_PAPER),
-    "best": ("our goal", _recalls((75, 90), (15, 21), (14, 19), predicate_all=(91, 97))),
+GOALS = _recalls((80, 92), (15, 21), (14, 19), predicate_all=(91, 97)) | {
+    metric_name("phrase", False, 100): 29
 }
+TARGETS = {"ltn": ("LTN paper", LTN_PAPER), "nios": ("NIoS paper", NIOS_PAPER), "best": ("our goal", GOALS)}
 
-# With 1% of the labels, `best` aims at the LTN paper's score with all, and at this lead over no rules.
+# With 1% of the labels and common sense only, `best` aims at this recall, and this lead over no rules.
 FEW_LABELS_METRIC = metric_name("predicate", True, 100)
-FEW_LABELS_LEAD = 10
+FEW_LABELS_GOAL, FEW_LABELS_LEAD = 83, 8

@@ -7,13 +7,13 @@ from torch import Tensor, nn
 
 import fol
 
-from .geometry import RICH_FEATURES
-from .knowledge import Knowledge
+from ..data.geometry import RICH_FEATURES
+from ..data.pairs import Pairs
+from ..data.sampling import Sampler
+from ..data.scenes import Scene, annotated
+from ..logic.knowledge import Knowledge
 from .model import Model, Settings
-from .pairs import Pairs
 from .predictor import Predictor, kind_logits, warm_up_and_decay
-from .sampling import Sampler
-from .scenes import Scene
 
 STEPS = 700
 RATE = 0.003
@@ -45,7 +45,7 @@ class Nios(Model):
         self.rule_files = self.predictor.rule_files
 
     def learn(self, scenes: Sequence[Scene], progress: bool) -> None:
-        pairs, steps = Pairs(scenes), self.settings.steps or STEPS
+        pairs, steps = Pairs(annotated(scenes)), self.settings.steps or STEPS
         sampler = Sampler(pairs, self.settings.seed)
         fol.fit(
             self.predictor,

@@ -8,11 +8,11 @@ from typing import Self
 import fol
 from fol.files import atomic_write
 
-from .geometry import LAYOUTS
-from .scenes import InputError
-from .vocabulary import Vocabulary, spelling
+from ..data.geometry import LAYOUTS
+from ..data.scenes import InputError
+from ..data.vocabulary import Vocabulary, spelling
 
-BUILT_IN = Path(__file__).parent / "rules"
+BUILT_IN = Path(__file__).parents[1] / "rules"
 # The others are only included.
 FILES = (
     *("kinds", "examples", "constraints", "ltn", "equivalences"),
@@ -110,11 +110,13 @@ def built_in_rules() -> RuleSet:
     return RuleSet.load(BUILT_IN)
 
 
-def copy_built_in(folder: Path) -> None:
+def copy_built_in(folder: Path, replaced: Mapping[str, str] | None = None) -> None:
+    """`replaced` has other texts for some files, by their names."""
     sources = sorted(BUILT_IN.glob("*.fol"))
     if taken := [source.name for source in sources if (folder / source.name).exists()]:
         raise InputError(f"{folder} already has {taken[0]}, so nothing was written")
     folder.mkdir(parents=True, exist_ok=True)
     for source in sources:
         with atomic_write(folder / source.name) as file:
-            file.write(source.read_bytes())
+            text = (replaced or {}).get(source.name)
+            file.write(source.read_bytes() if text is None else text.encode())

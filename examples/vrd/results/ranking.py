@@ -6,9 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from ..data.pairs import Pairs, in_groups
+from ..data.scenes import Scene
 from .evaluation import CUTOFFS
-from .pairs import Pairs, in_groups
-from .scenes import Scene
 
 CHUNK = 4096
 # Gives `[rows, Rel]`. The flag says whether the pairs are known to be related, as in predicate detection.
@@ -22,13 +22,19 @@ def rank_triples(
     *,
     given_pairs: bool,
     top: int = max(CUTOFFS),
+    times_confidences: bool = True,
 ) -> list[Scene]:
     """The scenes with their `top` best triples in place of their own.
 
     With `given_pairs` there is one candidate for each of a scene's triples, scored on its own. Otherwise
-    every pair of two boxes is one, and its scores are multiplied by both boxes' confidences.
+    every pair of two boxes is one.
     """
-    return [scene for group in in_groups(scenes) for scene in _ranked(score, group, given_pairs, top)]
+
+    def weighted(pairs: Pairs, rows: Tensor, related: bool) -> Tensor:
+        return score(pairs, rows, related) * pairs.both_confidences(rows).prod(dim=1, keepdim=True)
+
+    scorer = weighted if times_confidences else score
+    return [scene for group in in_groups(scenes) for scene in _ranked(scorer, group, given_pairs, top)]
 
 
 def _ranked(score: Scorer, scenes: Sequence[Scene], given_pairs: bool, top: int) -> list[Scene]:
@@ -38,9 +44,6 @@ def _ranked(score: Scorer, scenes: Sequence[Scene], given_pairs: bool, top: int)
         return [replace(scene, triples=scene.triples[:0]) for scene in scenes]
     scores = torch.cat([score(pairs, chunk, given_pairs) for chunk in rows.split(CHUNK)])
     predicates = scores.shape[1]
-    scores = (
-        scores * (pairs.confidences[pairs.subject[rows]] * pairs.confidences[pairs.object[rows]])[:, None]
-    )
     counts = pairs.scene[rows].bincount(minlength=len(scenes)).tolist()
     ranked = []
     for scene, start, own, table in zip(

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .knowledge import Knowledge
+from ..data.pairs import Pairs
+from ..data.scenes import Scene
+from ..logic.knowledge import Knowledge
 from .model import Model, Settings
-from .pairs import Pairs
-from .scenes import Scene
 
 
 class CountingModel(Model):

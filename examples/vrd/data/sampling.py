@@ -1,13 +1,14 @@
 """Drawing the examples of a training step."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, distributed
 
 import fol
 
-from .pairs import Batch, Pairs
+from .pairs import Batch, Bindings, Pairs
 
 
 @dataclass(frozen=True)
@@ -15,13 +16,11 @@ class Examples:
     batch: Batch  # its `places` are those of the annotated pairs, then those of the unrelated ones
     predicates: Tensor  # of the annotated pairs
 
-    def bindings(self) -> dict[str, object]:
+    def bindings(self) -> Bindings:
         positive, negative = self.batch.index[:, self.batch.places].tensor_split(
             [len(self.predicates)], dim=1
         )
-        return {
-            "Region": len(self.batch.boxes),
-            "Pair": fol.tuples(self.batch.index),
+        return self.batch.bindings() | {
             "Annotated": fol.tuples(torch.cat([positive, self.predicates[None]])),
             "Unrelated": fol.tuples(negative),
         }
@@ -54,6 +53,15 @@ class Sampler:
         sizes = self.group_sizes
         places = self._below(2**31, len(sizes) * count).view(-1, count) % sizes
         return torch.take(self.by_predicate, sizes.cumsum(0) - sizes + places).flatten()
+
+    def any_pairs(self, count: int, *, reverses: bool = False) -> Batch:
+        """Random pairs of two boxes, whatever their labels."""
+        rows = self._distinct[self._below(len(self._distinct), count)].unique()
+        return self.pairs.batch(rows[_process_share()], reverses=reverses)
+
+    @cached_property
+    def _distinct(self) -> Tensor:
+        return self.pairs.distinct.nonzero()[:, 0]
 
     def examples(self, triples: Tensor, negatives: int, *, reverses: bool = False) -> Examples:
         """The given triples, and that many random pairs without an annotation."""

@@ -8,12 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+import fol
+
 from .geometry import Geometry
 from .scenes import Floats, Scene
 from .vocabulary import Vocabulary
 
 CONTEXT_FEATURES = 12
 ROWS_AT_ONCE = 100_000
+
+Bindings = dict[str, object]
 
 
 def _scaled(boxes: Floats) -> Floats:
@@ -39,6 +43,9 @@ class Batch:
     index: Tensor  # [2, rows], into `boxes`: the relation `Pair`
     places: Tensor  # where each row that was asked for lies in `rows`
 
+    def bindings(self) -> Bindings:
+        return {"Region": len(self.boxes), "Pair": fol.tuples(self.index)}
+
 
 class Pairs:
     """A scene of n boxes has n² rows here: row `starts[scene] + i * n + j` pairs box i with box j."""
@@ -49,10 +56,11 @@ class Pairs:
         self.labels = torch.from_numpy(np.concatenate([s.labels for s in scenes]))
         self.confidences = torch.from_numpy(np.concatenate([s.confidences for s in scenes])).float()
         counts = torch.tensor([len(s.labels) for s in scenes])
+        self._box_counts, self._first_boxes = counts, counts.cumsum(0) - counts
         self.starts = (counts**2).cumsum(0) - counts**2
         self.scene = torch.repeat_interleave(counts**2)
         # For each box: its scene's boxes, the first of them, and the first row that has it as the subject.
-        partners, first = (t.repeat_interleave(counts) for t in (counts, counts.cumsum(0) - counts))
+        partners, first = (t.repeat_interleave(counts) for t in (counts, self._first_boxes))
         self._first_rows, self._places = partners.cumsum(0) - partners, torch.arange(len(first)) - first
         self.subject = torch.repeat_interleave(partners)
         self.object = torch.arange(len(self.scene)).add_((first - self._first_rows)[self.subject])
@@ -73,6 +81,10 @@ class Pairs:
     def classes(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         return self.labels[self.subject[rows]], self.labels[self.object[rows]]
 
+    def both_confidences(self, rows: Tensor) -> Tensor:
+        """`[rows, 2]`."""
+        return self.confidences[torch.stack([self.subject[rows], self.object[rows]], dim=1)]
+
     def reverse(self, rows: Tensor) -> Tensor:
         return self._first_rows[self.object[rows]] + self._places[self.subject[rows]]
 
@@ -92,6 +104,15 @@ class Pairs:
 
     def geometry(self, rows: Tensor) -> Geometry:
         return Geometry(self.boxes[self.subject[rows]], self.boxes[self.object[rows]])
+
+    def census(self, rows: Tensor, classes: int) -> Tensor:
+        """`[rows, classes]`: how many boxes of each class the row's picture has."""
+        scenes, places = self.scene[rows].unique(return_inverse=True)
+        counts = self._box_counts[scenes]
+        owner = torch.repeat_interleave(counts)
+        boxes = torch.arange(len(owner)) + (self._first_boxes[scenes] - (counts.cumsum(0) - counts))[owner]
+        table = torch.zeros(len(scenes), classes)
+        return table.index_put_((owner, self.labels[boxes]), torch.ones(()), accumulate=True)[places]
 
     def context(self, rows: Tensor) -> Tensor:
         """How each box compares with the others of its class as a partner: a shirt has one wearer."""

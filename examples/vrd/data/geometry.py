@@ -10,6 +10,7 @@ from torch import Tensor
 JOINT_FEATURES = 7
 PAPER_FEATURES = 8 + JOINT_FEATURES
 RICH_FEATURES = 44
+SUREST_LAYOUT = 8  # a logit
 LAYOUTS = (
     *("Higher", "Lower", "Leftward", "Rightward", "Stacked", "Abreast", "Within", "Encloses"),
     *("Touches", "Close", "Nearer", "Farther", "Bigger", "Smaller", "Taller"),
@@ -99,4 +100,4 @@ class Geometry:
             "Smaller": -bigger,
             "Taller": 3 * (s.size / o.size)[:, 1].log(),
         }
-        return 8 * (torch.stack([margins[name] for name in names], dim=1) / 2).tanh().float()
+        return SUREST_LAYOUT * (torch.stack([margins[name] for name in names], dim=1) / 2).tanh().float()

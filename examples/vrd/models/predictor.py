@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 import fol
 
-from .knowledge import Knowledge
-from .pairs import Batch, Pairs
-from .sampling import Examples
+from ..data.pairs import Batch, Pairs
+from ..data.sampling import Examples
+from ..logic.knowledge import Knowledge
 
 CERTAIN = 8.0  # the logit of something that is known
 

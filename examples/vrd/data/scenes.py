@@ -91,10 +91,14 @@ def unseen_flags(scenes: Iterable[Scene], train: Iterable[Scene]) -> list[Bools]
     return [np.array([tuple(row) not in seen for row in s.types.tolist()], dtype=np.bool_) for s in scenes]
 
 
+def annotated(scenes: Iterable[Scene]) -> list[Scene]:
+    return [scene for scene in scenes if len(scene.triples)]
+
+
 def keep_labels(scenes: Sequence[Scene], share: float, seed: int) -> list[Scene]:
     """The scenes, of which only a random `share` of the annotated ones still have their triples."""
-    annotated = [i for i, scene in enumerate(scenes) if len(scene.triples)]
-    kept = set(np.random.default_rng(seed).permutation(annotated)[: max(1, round(share * len(annotated)))])
+    places = [i for i, scene in enumerate(scenes) if len(scene.triples)]
+    kept = set(np.random.default_rng(seed).permutation(places)[: max(share > 0, round(share * len(places)))])
     return [scene if i in kept else _without_triples(scene) for i, scene in enumerate(scenes)]
 
 
@@ -138,7 +142,7 @@ def validation_split(dataset: Dataset) -> Dataset:
     """A dataset for tuning: a fixed fifth of the training pictures takes the place of the test set."""
     order = np.random.default_rng(0).permutation(len(dataset.train))
     held_out, train = ([dataset.train[i] for i in part] for part in np.split(order, [len(order) // 5]))
-    if not all(any(len(scene.triples) for scene in part) for part in (held_out, train)):
+    if not (annotated(held_out) and annotated(train)):
         raise InputError("--validate holds out a fifth of the training pictures, and too few have triples")
     return replace(
         dataset,

@@ -7,9 +7,9 @@ from typing import Literal
 from pydantic import BaseModel, Field
 from torch import Tensor, nn
 
-from .knowledge import Knowledge
-from .pairs import Pairs
-from .scenes import Scene
+from ..data.pairs import Pairs
+from ..data.scenes import Scene
+from ..logic.knowledge import Knowledge
 
 
 class Settings(BaseModel, frozen=True, extra="forbid"):
@@ -17,14 +17,18 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
 
     model: Literal["ltn", "nios", "best", "frequency"]
     rules: bool = True
-    label_share: float = Field(default=1.0, gt=0, le=1)
+    label_share: float = Field(default=1.0, ge=0, le=1)
     seed: int = Field(default=0, ge=0, lt=2**31)
     # None leaves these two to the model.
     steps: int | None = Field(default=None, ge=1)
     rate: float | None = Field(default=None, gt=0, allow_inf_nan=False)
-    # The ablations of `ltn`.
+    # Of `best` only.
+    expectations: bool = False
+    # Of `ltn` only.
     aggregator: Literal["hmean", "min"] = "hmean"
     joint_features: bool = True
+    authors_sampling: bool = False
+    l2: float | None = Field(default=None, ge=0, allow_inf_nan=False)
 
 
 class Model(nn.Module, ABC):
@@ -32,12 +36,10 @@ class Model(nn.Module, ABC):
         super().__init__()
         self.settings, self.knowledge = settings, knowledge
         self.rule_files: list[str] = []  # whose axioms, beyond the annotations, it learns with
-        # Whether a model that can discount the triples it met in training does so.
-        self.favour_unseen = True
 
     @abstractmethod
     def learn(self, scenes: Sequence[Scene], progress: bool) -> None:
-        """Train on scenes that all have triples."""
+        """Train on scenes, of which some may have no triples."""
 
     @abstractmethod
     def score(self, pairs: Pairs, rows: Tensor, related: bool) -> Tensor:

@@ -1,0 +1,1 @@
+"""Pictures: reading them, and cutting them into batches of pairs."""

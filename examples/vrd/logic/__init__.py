@@ -1,0 +1,1 @@
+"""The rule files, and what follows from them for one dataset."""

@@ -1,0 +1,139 @@
+"""The tables of the results page, as Markdown."""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from . import published, rows
+from .evaluation import CUTOFFS, TASKS, Recalls, Task, metric_name
+from .experiment import AS_INPUT, ONE_PREDICATE
+from .rows import Run
+from .study import Findings, Spread, spread
+
+Column = tuple[Task, bool]  # a task, and whether only its zero-shot triples count
+ZERO_SHOT: list[Column] = [(task, True) for task in TASKS]
+HEADLINE: list[Column] = [("predicate", False), *ZERO_SHOT]
+DETECTION: list[Column] = [("phrase", False), ("relationship", False)]
+LISTED_CLAUSES = 6
+
+
+def _table(header: Sequence[str], body: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *body))
+
+
+def _titles(columns: Sequence[Column]) -> list[str]:
+    return [f"{task}, {'zero-shot' if unseen else 'all'}" for task, unseen in columns]
+
+
+def _figure(found: Spread | None) -> str:
+    if found is None:
+        return "-"
+    return f"{found.mean:.1f} ± {found.deviation:.1f}" if found.seeds > 1 else f"{found.mean:.1f}"
+
+
+def _ours(findings: Findings, row: Run, columns: Sequence[Column], way: str | None = None) -> list[str]:
+    cells = [[findings.recall(row, metric_name(*column, k), way) for k in CUTOFFS] for column in columns]
+    return [" / ".join(map(_figure, cell)) if any(cell) else "-" for cell in cells]
+
+
+def _theirs(recalls: Recalls, columns: Sequence[Column]) -> list[str]:
+    cells = [[recalls.get(metric_name(*column, k)) for k in CUTOFFS] for column in columns]
+    return [" / ".join(f"{value:.2f}" for value in cell if value is not None) or "-" for cell in cells]
+
+
+def headline(findings: Findings) -> str:
+    def ours(name: str, row: Run, way: str | None = None) -> list[str]:
+        return [name, *_ours(findings, row, HEADLINE, way)]
+
+    body = [ours(name, row) for name, row in rows.MAIN.items()]
+    if findings.beside_papers:
+        body.insert(-1, ours(f"`ltn`, {AS_INPUT}", rows.LTN, AS_INPUT))
+        body += [[name, *_theirs(recalls, HEADLINE)] for name, recalls in published.PAPERS.items()]
+        body.append(ours(f"`best`, {ONE_PREDICATE}", rows.BEST, ONE_PREDICATE))
+    return _table(["", *_titles(HEADLINE)], body)
+
+
+def goals(findings: Findings) -> str:
+    def mean(row: Run, metric: str = published.FEW_LABELS_METRIC) -> float | None:
+        found = findings.recall(row, metric)
+        return None if found is None else found.mean
+
+    def line(name: str, goal: float | None, value: float | None) -> list[str]:
+        if goal is None or value is None:
+            return [name, f"{goal}", "-"]
+        return [name, f"{goal}", f"{value:.2f}{'' if value >= goal else ', **missed**'}"]
+
+    body = [line(metric, goal, mean(rows.BEST, metric)) for metric, goal in published.GOALS.items()]
+    share = rows.SHARES[0]
+    few = mean(rows.BEST.changed(label_share=share))
+    bare = [
+        mean(row)
+        for _, row in rows.FEW_LABELS
+        if row.settings.label_share == share and not row.settings.rules
+    ]
+    lead = None if few is None or None in bare else few - max(value or 0 for value in bare)
+    body += [
+        line(f"{share:.0%} of the labels: {published.FEW_LABELS_METRIC}", published.FEW_LABELS_GOAL, few),
+        line("its lead over the strongest row without rules", published.FEW_LABELS_LEAD, lead),
+    ]
+    return _table(["`best`", "goal", "measured"], body)
+
+
+def few_labels(findings: Findings) -> str:
+    body = []
+    for name, row in rows.FEW_LABELS:
+        share = row.settings.label_share
+        body.append([f"{share:.0%}" if share else "no labels", name, *_ours(findings, row, HEADLINE)])
+    return _table(["labels", "model", *_titles(HEADLINE)], body)
+
+
+def recipes(findings: Findings) -> str:
+    detection = ZERO_SHOT[1:]
+    body = [
+        [name, *_ours(findings, row, ZERO_SHOT, AS_INPUT), *_ours(findings, row, detection)]
+        for name, row in rows.RECIPES.items()
+        if findings.of(row)
+    ]
+    body.append(["LTN paper", *_theirs(published.LTN_PAPER, ZERO_SHOT), "-", "-"])
+    return _table(["`ltn`", *TASKS, *(f"{task}, multiplied" for task, _ in detection)], body)
+
+
+def ablation(findings: Findings) -> str:
+    body = []
+    for row in rows.ABLATION:
+        aggregator, joint, rules = row.settings.aggregator, row.settings.joint_features, row.settings.rules
+        cells = _ours(findings, row, ZERO_SHOT[:1]) + _ours(findings, row, ZERO_SHOT[1:], AS_INPUT)
+        if findings.beside_papers:
+            paper = _theirs(published.LTN_ABLATION[aggregator, joint, rules], ZERO_SHOT)
+            cells = [f"{ours} ({theirs})" for ours, theirs in zip(cells, paper, strict=True)]
+        body.append([aggregator, *("yes" if chosen else "no" for chosen in (joint, rules)), *cells])
+    return _table(["over axioms", "joint features", "constraints", *TASKS], body)
+
+
+def costs(findings: Findings) -> str:
+    body = [
+        [
+            name,
+            *_ours(findings, row, DETECTION),
+            _figure(spread(run.rule_breaking_percent for run in findings.of(row))),
+            _figure(spread(run.training_seconds for run in findings.of(row))),
+        ]
+        for name, row in rows.MAIN.items()
+    ]
+    return _table(["", *_titles(DETECTION), "break a rule, %", "training, s"], body)
+
+
+def clauses(findings: Findings) -> str:
+    runs = [run.clause_weights for run in findings.of(rows.NIOS)]
+    means = {name: fmean(run[name] for run in runs) for name in (runs[0] if runs else ())}
+    ranked = sorted(means, key=lambda name: (-means[name], name))
+    # The paper saw the weight of `ride -> on` fall to 0.
+    listed = {*ranked[:LISTED_CLAUSES], *ranked[-LISTED_CLAUSES:], "atop_is_on[ride]"}
+    body = [
+        [str(at), _code(name), f"{means[name]:.2f}"] for at, name in enumerate(ranked, 1) if name in listed
+    ]
+    return _table(["rank", "clause", "weight"], body)
+
+
+def _code(name: str) -> str:
+    """A user's name may hold the bar that parts cells."""
+    return "`{}`".format(name.replace("|", "\\|"))
