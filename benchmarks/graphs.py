@@ -81,7 +81,7 @@ def _same_image(n: int = 1000) -> Contest:
     images, features, weights, peer = torch.randint(100, (n,)), torch.randn(n, 16), logits(16), Ltn()
     over = [ltn.Variable(name, images) for name in "xy"]
     (pair,) = variables(1, "pair")
-    # The images do not change, and fol keeps its list of pairs too.
+    # The images do not change, so the peers may keep their list of pairs.
     ends = (images[:, None] == images).nonzero().t().contiguous().unbind()
 
     def written() -> Tensor:

@@ -14,6 +14,7 @@ import torch
 
 import fol
 from benchmarks.crossings import TRANSITIVITY
+from benchmarks.figures import missed
 from benchmarks.graphs import random_edges
 from benchmarks.measuring import in_fresh_process, in_turns, peak_megabytes
 from benchmarks.rule_sets import exclusions
@@ -196,14 +197,21 @@ def _fit_overhead(steps: int = 500) -> float:
 
 
 def tools_table() -> list[list[str]]:
+    tasks = {
+        "`fol check` of a small file, with Python's start": (_checking(), 0.3),
+        "Parse, check, compile and first call, 10,000 written axioms": (
+            in_fresh_process(_compiling, 10_000),
+            3,
+        ),
+        "The same, 100,000": (in_fresh_process(_compiling, 100_000), 30),
+    }
+    overhead = _fit_overhead()
     return [
         ["Task", "Measured", "Target"],
-        ["`fol check` of a small file, with Python's start", f"{_checking():.2f} s", "0.3 s"],
+        *([task, f"{s:.3g} s{missed(s <= target)}", f"{target} s"] for task, (s, target) in tasks.items()),
         [
-            "Parse, check, compile and first call, 10,000 written axioms",
-            f"{in_fresh_process(_compiling, 10_000):.1f} s",
-            "3 s",
+            "`fol.fit` over a plain loop, on the two-axiom workload",
+            f"{overhead:+.1%}{missed(overhead <= 0.05)}",
+            "+5%",
         ],
-        ["The same, 100,000", f"{in_fresh_process(_compiling, 100_000):.1f} s", "30 s"],
-        ["`fol.fit` over a plain loop, on the two-axiom workload", f"{_fit_overhead():+.1%}", "+5%"],
     ]

@@ -164,6 +164,10 @@ def _predict(arguments: Namespace) -> None:
 
 def _results(arguments: Namespace) -> None:
     dataset, page = _dataset(arguments), arguments.page or arguments.out / "vrd-results.md"
+    if arguments.ontology and arguments.rules_folder:
+        raise InputError(
+            "--ontology takes the place of two built-in rule files, so it cannot go with --rules"
+        )
     ontology = with_ontology(arguments.ontology) if arguments.ontology else None
     plan = rows.plan(arguments.seeds, _steps(arguments), ontology=ontology is not None)
     # The page names no folder of the machine that made it.

@@ -51,7 +51,8 @@ class Subject:
 
 def describe(value: Any) -> str:
     if isinstance(value, Tensor):
-        return f"a {str(value.dtype).removeprefix('torch.')} tensor of shape {list(value.shape)}"
+        dtype = str(value.dtype).removeprefix("torch.")
+        return f"{'an' if dtype.startswith('int') else 'a'} {dtype} tensor of shape {list(value.shape)}"
     if isinstance(value, int | float):
         return f"the number {value}"
     return "None" if value is None else f"a {type(value).__name__}"

@@ -9,6 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
+import fol
 from benchmarks import vrd as benchmark
 from fol.examples.vrd.cli import main
 from fol.examples.vrd.data.pairs import Pairs
@@ -16,11 +17,12 @@ from fol.examples.vrd.data.sampling import Sampler
 from fol.examples.vrd.data.scenes import InputError, Scene, keep_labels
 from fol.examples.vrd.logic.knowledge import knowledge_for
 from fol.examples.vrd.models import ltn
-from fol.examples.vrd.models.best import Member, Schedule, common_sense_as_loss
+from fol.examples.vrd.models.best import Member, Schedule
 from fol.examples.vrd.models.ltn import L2, LogicTensorNetwork, rmsprop
 from fol.examples.vrd.models.model import Settings
-from fol.examples.vrd.models.muon import GAIN, muon
+from fol.examples.vrd.models.muon import GAIN, Muon
 from fol.examples.vrd.models.storage import load_model, save_model
+from fol.examples.vrd.models.unlabelled import Surprise
 from fol.examples.vrd.results import experiment
 
 RIDER = [{"label": "Person", "bbox": [220, 380, 330, 390]}, {"label": "horse", "bbox": [300, 460, 300, 420]}]
@@ -57,7 +59,10 @@ def test_rules_as_a_loss_teach_the_network_without_labels(generated):
     torch.manual_seed(0)
     member, unlabelled = Member(settings, knowledge), Pairs(keep_labels(generated.train, 0, seed=0))
     member.learn(
-        Sampler(unlabelled, 0), common_sense_as_loss(knowledge), Schedule.of(0, settings), progress=False
+        Sampler(unlabelled, 0),
+        Surprise.of(knowledge, "common_sense"),
+        Schedule.of(0, settings),
+        progress=False,
     )
     # The network alone, before the rules of its last layer. Five guesses of 70 are right for 7% by chance.
     guesses = member.eval().base_logits(pairs, pairs.annotated)[:, :-1].topk(5).indices
@@ -91,14 +96,20 @@ def test_a_census_counts_the_boxes_of_each_rows_picture():
 
 
 def test_hidden_layers_take_orthogonal_steps_and_the_rest_adams():
-    matrix, bias = torch.nn.Parameter(torch.zeros(5, 3)), torch.nn.Parameter(torch.zeros(2))
-    optimizer = muon([matrix], [{"params": [bias]}], rate=0.1, weight_decay=0)
-    matrix.grad, bias.grad = torch.eye(5, 3) * torch.tensor([30.0, 1, -4]), torch.tensor([9.0, -0.01])
-    optimizer.step()
+    layer = torch.nn.Linear(3, 5)
+    matrix, bias = map(torch.nn.init.zeros_, (layer.weight, layer.bias))
+    slopes = torch.eye(5, 3) * torch.tensor([30.0, 1, -4]), torch.tensor([9.0, -0.01, 0, 0, 0])
+    fol.fit(
+        layer,
+        steps=1,
+        optimizer=lambda _: Muon([matrix], [{"params": [bias]}], rate=0.1, decay=0),
+        loss=lambda *_: (matrix * slopes[0]).sum() + bias @ slopes[1],
+        progress=False,
+    )
     torch.testing.assert_close(
         matrix / (0.1 * GAIN), torch.eye(5, 3) * torch.tensor([-1, -1, 1]), atol=0.35, rtol=0
     )
-    assert bias.tolist() == pytest.approx([-0.1, 0.1], rel=1e-4)
+    assert bias.tolist() == pytest.approx([-0.1, 0.1, 0, 0, 0], rel=1e-4)
 
 
 @pytest.mark.parametrize(("satisfied", "calls"), [(2, 50), (0, 1)])

@@ -24,6 +24,7 @@ from fol.examples.vrd.models.best import Best
 from fol.examples.vrd.models.model import Settings
 from fol.examples.vrd.models.nios import LinearPredictor
 from fol.examples.vrd.models.storage import load_model, save_model
+from fol.examples.vrd.models.unlabelled import Surprise
 from fol.examples.vrd.results import experiment
 
 VERSION_1 = Path(__file__).with_name("version1")
@@ -202,3 +203,21 @@ def test_a_rule_that_no_network_can_meet_does_not_stop_best():
     model = Best(Settings(model="best", steps=2), knowledge)
     model.learn([Scene.of("", [[0, 0, 9, 9], [2, 7, 5, 9]], [0, 1], [0, 0, 1])], progress=False)
     assert all(parameter.isfinite().all() for parameter in model.parameters())
+
+
+def test_a_rule_that_is_switched_off_is_no_loss():
+    off = "@weight(0) forall x, y where Pair(x, y): left(x, y)\n"
+    assert Surprise.of(own_knowledge(common_sense=off), "common_sense") is None
+    knowledge = own_knowledge(common_sense=f"{off}@weight(5) forall x, y where Pair(x, y): right(x, y)")
+    sampler = Sampler(Pairs([Scene.of("", [[0, 0, 9, 9], [2, 7, 5, 9]], [0, 1])]), 0)
+
+    def predictor(pairs, batch):
+        return torch.tensor([0.2, 0.8]).log().expand(len(batch.rows), 2), None
+
+    assert Surprise.of(knowledge, "common_sense")(predictor, sampler).exp().item() == pytest.approx(1 / 0.8)
+
+
+def test_no_labels_and_no_rules_that_apply(small_folder):
+    dataset = load_dataset(named(small_folder, ["a", "b", "c"], ["d", "e"]))
+    with pytest.raises(InputError, match="nothing to learn from"):
+        experiment.train(Settings(model="best", label_share=0), dataset)

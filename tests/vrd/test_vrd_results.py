@@ -43,9 +43,9 @@ def test_the_page_says_what_the_figures_say(tmp_path):
         "| `best` | 85.1 ± 0.1 / 85.1 ± 0.1 |",
         "| `ltn`, confidence as input | 65.1 ± 0.1 /",
         "| `best`, one predicate a pair | 30.0 ± 0.0 / - | - |",
-        "| predicate zero-shot R@50 | 80 | 85.10 |",
-        "| predicate zero-shot R@100 | 92 | 85.10, **missed** |",
-        "without rules | 8 | 6.00, **missed** |",
+        "| predicate zero-shot R@50 | 80 | 85.10 ± 0.10 |",
+        "| predicate zero-shot R@100 | 92 | 85.10 ± 0.10, **missed** |",
+        "without rules | 8 | 6.00 ± 0.00, **missed** |",
         "| no labels | `best`, common sense only | 85.1",
         f"| with their ontology |{' 66.1 ± 0.1 / 66.1 ± 0.1 |' * 3} 71.1",
         "| 1 | `a\\|b` | 3.00 |",
@@ -124,7 +124,7 @@ def test_an_ontology_becomes_constraints_and_equivalences(ontology, generated):
     ("content", "message"),
     [
         (b"wear,not a`}: x", "'a`}: x' is not among the names"),
-        (b"wear;not sky", "has no entry"),
+        (b"wear;not sky", "with commas"),
         ("wear,not sky".encode("utf-16"), "in UTF-8"),
     ],
 )

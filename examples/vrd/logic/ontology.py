@@ -45,13 +45,15 @@ def ontology_rules(folder: Path) -> dict[str, str]:
             if entry.startswith("not ")
         )
         if not excluded:
-            raise InputError(f"{path} has no entry such as 'not pizza' after a predicate")
+            raise InputError(f"{path} has no row such as `wear,not pizza`, with commas")
         listing = ",\n".join(excluded)
         constraints.append(
             f"@each\n{side}: for (r, C) in {{\n{listing}\n}}: {OVER_PAIRS}: r(x, y) -> ~C({variable})\n"
         )
     path = folder / "equiv.csv"
-    for group in _rows(path):
+    if not (groups := list(_rows(path))):
+        raise InputError(f"{path} has no row such as `above,over`")
+    for group in groups:
         names = ", ".join(_written(name, rules.predicates, path) for name in dict.fromkeys(group))
         equivalences.append(f"for r, s in {{{names}}} where r < s: {OVER_PAIRS}: r(x, y) <-> s(x, y)\n")
     return {"constraints.fol": "\n".join(constraints), "equivalences.fol": "\n".join(equivalences)}

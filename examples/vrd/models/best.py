@@ -11,19 +11,19 @@ from torch import Tensor, nn
 import fol
 
 from ..data.geometry import LAYOUTS, RICH_FEATURES, SUREST_LAYOUT
-from ..data.pairs import CONTEXT_FEATURES, Batch, Pairs
+from ..data.pairs import CONTEXT_FEATURES, Pairs
 from ..data.sampling import Sampler
-from ..data.scenes import Scene, annotated, mirrored
+from ..data.scenes import InputError, Scene, annotated, mirrored
 from ..logic.knowledge import Knowledge
 from .frequency import CountingModel
 from .model import Settings
-from .muon import muon
+from .muon import Muon
 from .predictor import Predictor, kind_logits, warm_up_and_decay
+from .unlabelled import Surprise
 
 MEMBERS = 4
 POSITIVES = 256
 NEGATIVES = 128
-UNLABELLED = 192
 EMBEDDING = 32
 HIDDEN = (256, 256)
 DROPOUT = 0.2
@@ -57,12 +57,6 @@ class Schedule:
             paraphrase_weight=0.02 * size**-0.35,
             common_sense_weight=0.01 * size**-0.8,
         )
-
-
-def common_sense_as_loss(knowledge: Knowledge) -> fol.Theory | None:
-    if "Rel" not in knowledge.mentioned("common_sense"):
-        return None
-    return fol.compile(knowledge.base("common_sense"), space="log", forall="gmean", sharded=["Region"])
 
 
 class Member(Predictor):
@@ -102,18 +96,15 @@ class Member(Predictor):
         logits: Tensor = self.network(measures, pairs.context(rows), *classes, *kinds, layout, present, crowd)
         return logits
 
-    def learn(
-        self, sampler: Sampler, common_sense: fol.Theory | None, schedule: Schedule, progress: bool
-    ) -> None:
+    def learn(self, sampler: Sampler, surprise: Surprise | None, schedule: Schedule, progress: bool) -> None:
         self.noise, pairs = schedule.noise, sampler.pairs
         self._start_from_prior(pairs.predicates)
 
         def loss(member: Self, _: object) -> tuple[Tensor, fol.Result]:
             examples = sampler.examples(sampler.any_triples(POSITIVES), NEGATIVES, reverses=self.reverses)
             total, result = member.loss(pairs, examples, paraphrase_weight=schedule.paraphrase_weight)
-            if common_sense is not None:
-                batch = sampler.any_pairs(UNLABELLED, reverses=self.knowledge.reads_reverses("common_sense"))
-                total = total + schedule.common_sense_weight * member.surprise(common_sense, pairs, batch)
+            if surprise is not None:
+                total = total + schedule.common_sense_weight * surprise(member, sampler)
             return total, result
 
         fol.fit(
@@ -125,19 +116,6 @@ class Member(Predictor):
             progress=progress,
         )
 
-    def surprise(self, common_sense: fol.Theory, pairs: Pairs, batch: Batch) -> Tensor:
-        """Rules as a loss, which needs no labels: the sum of minus the logarithms of their truths."""
-        knowledge = self.knowledge
-        bindings = knowledge.about_boxes(pairs.labels[batch.boxes], knowledge.mentioned("common_sense"))
-        # A premise that is only nearly true could take the blame for an unlikely conclusion, and the rule
-        # would teach little. So each layout is drawn as true or false.
-        bindings["Layout"] = pairs.geometry(batch.rows).layout(knowledge.layouts).sigmoid().bernoulli()
-        predicates, _ = self(pairs, batch)
-        result = common_sense(batch.bindings() | bindings, Rel=fol.logits(predicates, softmax=True))
-        # A rule that is false whatever the network says must not make the loss infinite.
-        total: Tensor = -result.truths.clamp(min=1e-30).log().sum()
-        return total
-
     def _optimizer(self, schedule: Schedule) -> torch.optim.Optimizer:
         hidden = [p for p in self.network.hidden.parameters() if p.dim() == 2]
         quick = [self.network.output.bias, *(self.enhancer.parameters() if self.enhancer else ())]
@@ -145,7 +123,7 @@ class Member(Predictor):
             {"params": [p for p in self.parameters() if all(p is not q for q in (*hidden, *quick))]},
             {"params": quick, "lr": schedule.clause_rate, "weight_decay": 0},
         ]
-        return muon(hidden, groups, self.settings.rate or RATE, WEIGHT_DECAY)
+        return Muon(hidden, groups, self.settings.rate or RATE, WEIGHT_DECAY)
 
     @torch.no_grad()
     def _start_from_prior(self, predicates: Tensor) -> None:
@@ -169,9 +147,13 @@ class Best(CountingModel):
         flipped = mirrored(scenes, self.knowledge.mirror_images)
         sampler = Sampler(Pairs([*scenes, *flipped]), self.settings.seed)
         schedule = Schedule.of(int(self.counts.sum()), self.settings)
-        common_sense = common_sense_as_loss(self.knowledge) if self.settings.rules else None
+        surprise = Surprise.of(self.knowledge, "common_sense") if self.settings.rules else None
+        if surprise is None and not self.counts.any():
+            raise InputError(
+                "there is nothing to learn from: no label is kept, and no rule knows the predicates"
+            )
         for member in self.members:
-            member.learn(sampler, common_sense, schedule, progress)
+            member.learn(sampler, surprise, schedule, progress)
 
     def score(self, pairs: Pairs, rows: Tensor, related: bool) -> Tensor:
         batch = pairs.batch(rows, reverses=self.members[0].reverses)

@@ -1,6 +1,6 @@
 """The optimizer of `best`. Hidden layers that learn by it carry over better to unseen triples."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -23,24 +23,25 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     return matrix
 
 
-def muon(
-    hidden: Sequence[nn.Parameter], others: Sequence[dict[str, Any]], rate: float, weight_decay: float
-) -> torch.optim.Optimizer:
+class Muon(torch.optim.AdamW):
     """Muon for the matrices `hidden`, and AdamW for the groups `others`.
 
     torch's own Muon computes in bfloat16, for which many CPUs have no instructions.
     """
-    optimizer = torch.optim.AdamW([{"params": hidden}, *others], rate, weight_decay=weight_decay, fused=True)
-    velocities = [torch.zeros_like(matrix) for matrix in hidden]
 
-    @torch.no_grad()
-    def step_hidden(*_: object) -> None:
-        now = optimizer.param_groups[0]["lr"]
-        for matrix, velocity in zip(hidden, velocities, strict=True):
-            if matrix.grad is not None:
+    def __init__(
+        self, hidden: Sequence[nn.Parameter], others: Sequence[dict[str, Any]], rate: float, decay: float
+    ) -> None:
+        super().__init__([{"params": hidden}, *others], rate, weight_decay=decay, fused=True)
+        self._velocities = [torch.zeros_like(matrix) for matrix in hidden]
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss, group = closure() if closure else None, self.param_groups[0]
+        with torch.no_grad():
+            for matrix, velocity in zip(group["params"], self._velocities, strict=True):
                 ahead = matrix.grad.lerp(velocity.lerp_(matrix.grad, 1 - MOMENTUM), MOMENTUM)
-                matrix.mul_(1 - now * weight_decay).sub_(orthogonalised(ahead), alpha=GAIN * now)
+                matrix.mul_(1 - group["lr"] * group["weight_decay"])
+                matrix.sub_(orthogonalised(ahead), alpha=GAIN * group["lr"])
                 matrix.grad = None  # so that AdamW passes over it
-
-    optimizer.register_step_pre_hook(step_hidden)
-    return optimizer
+        super().step()
+        return loss

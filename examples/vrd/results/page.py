@@ -13,7 +13,7 @@ from ..data.scenes import SOURCES
 from ..drawing import save_figure
 from . import published, tables
 from .evaluation import CUTOFFS, metric_name
-from .rows import CURVES, SHARES
+from .rows import CURVES, MORE_SEEDS, SHARES
 from .study import Findings
 
 CREDIT = "The dataset is by Lu, Krishna, Bernstein and Fei-Fei (2016), and was labelled by their annotators. "
@@ -44,17 +44,11 @@ def write_page(path: Path, findings: Findings, planned: int, command: str, worke
     plot, done, papers = path.with_suffix(".svg"), len(findings.runs), findings.beside_papers
     _plot(findings, plot)
     origin = findings.runs[0].measured_on
-    seeds = len({run.settings.seed for run in findings.runs})
+    seeds = len({run.settings.seed for run in findings.runs if run.settings.label_share != SHARES[0]})
     goals = [
         "## Goals",
-        "These are the goals that we set for `best`, and its means.",
+        "What we aimed at with `best`, and what it has.",
         tables.goals(findings),
-    ]
-    recipes = [
-        "## The LTN paper's recipe",
-        "Zero-shot recall as [the authors' choices](vrd.md#ltn-rules-as-the-loss) replace ours, first with "
-        "the detector's confidences as input, which is their way, and then multiplied.",
-        tables.recipes(findings),
     ]
     sections = [
         "# Visual relationship detection: results",
@@ -62,7 +56,8 @@ def write_page(path: Path, findings: Findings, planned: int, command: str, worke
         f"Measured on {origin}. {CREDIT * (SOURCES['vrd'] in origin)}{OUR_RULES * ('--rules' not in command)}"
         "[The method](vrd.md) has its own page. This one is written by:",
         f"```sh\n{command}\n```",
-        f"Cells are R@50 / R@100 in percent: the mean and standard deviation over {seeds} seed(s). "
+        f"Cells are R@50 / R@100 in percent: the mean and standard deviation over {seeds} seed(s), and "
+        f"{MORE_SEEDS} times as many with {SHARES[0]:.0%} of the labels, which vary most. "
         f"Each run had one thread, {workers} at a time, on {os.cpu_count()} {platform.machine()} cores "
         f"with torch {torch.__version__}.",
         "## Beside the papers" if papers else "## Recall",
@@ -75,7 +70,10 @@ def write_page(path: Path, findings: Findings, planned: int, command: str, worke
         "every row, and the built-in rules, [saw more labels than that](vrd.md#what-the-tuning-saw).",
         tables.few_labels(findings),
         f"![Zero-shot recall against the share of labelled pictures]({quote(plot.name)})",
-        *recipes * papers,
+        "## The LTN paper's recipe",
+        "Zero-shot recall as [the authors' choices](vrd.md#ltn-rules-as-the-loss) replace ours, first with "
+        "the detector's confidences as input, which is their way, and then multiplied.",
+        tables.recipes(findings),
         "## The LTN paper's ablation",
         "Zero-shot recall with the authors' sampling and rates, our constraints and the confidences as input"
         f"{', and the figures of the paper in brackets' * papers}.",

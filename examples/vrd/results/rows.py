@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ..models.model import Settings
 
 SHARES = (0.01, 0.05, 0.25, 1.0)
+MORE_SEEDS = 3  # a factor, for the least share
 
 
 class Run(NamedTuple):
@@ -58,5 +59,5 @@ def plan(seeds: int, steps: int | None, *, ontology: bool = False) -> list[Run]:
         row.changed(seed=seed, steps=steps)
         for row in rows
         if ontology or not row.ontology
-        for seed in range(seeds)
+        for seed in range(seeds * (MORE_SEEDS if row.settings.label_share == SHARES[0] else 1))
     ]

@@ -24,10 +24,10 @@ def _titles(columns: Sequence[Column]) -> list[str]:
     return [f"{task}, {'zero-shot' if unseen else 'all'}" for task, unseen in columns]
 
 
-def _figure(found: Spread | None) -> str:
+def _figure(found: Spread | None, digits: int = 1) -> str:
     if found is None:
         return "-"
-    return f"{found.mean:.1f} ± {found.deviation:.1f}" if found.seeds > 1 else f"{found.mean:.1f}"
+    return f"{found.mean:.{digits}f}" + f" ± {found.deviation:.{digits}f}" * (found.seeds > 1)
 
 
 def _ours(findings: Findings, row: Run, columns: Sequence[Column], way: str | None = None) -> list[str]:
@@ -52,28 +52,31 @@ def headline(findings: Findings) -> str:
     return _table(["", *_titles(HEADLINE)], body)
 
 
+def _lead(findings: Findings, row: Run, metric: str) -> Spread | None:
+    """Over the strongest row without rules, seed by seed, as a seed gives all rows the same labels."""
+    ours, leads = {run.settings.seed: run.recalls[metric] or 0 for run in findings.of(row)}, []
+    for _, bare in rows.FEW_LABELS:
+        if bare.settings.label_share == row.settings.label_share and not bare.settings.rules:
+            shared = [run for run in findings.of(bare) if run.settings.seed in ours]
+            leads.append(spread(ours[run.settings.seed] - (run.recalls[metric] or 0) for run in shared))
+    return min(filter(None, leads)) if all(leads) else None
+
+
 def goals(findings: Findings) -> str:
-    def mean(row: Run, metric: str = published.FEW_LABELS_METRIC) -> float | None:
-        found = findings.recall(row, metric)
-        return None if found is None else found.mean
-
-    def line(name: str, goal: float | None, value: float | None) -> list[str]:
-        if goal is None or value is None:
-            return [name, f"{goal}", "-"]
-        return [name, f"{goal}", f"{value:.2f}{'' if value >= goal else ', **missed**'}"]
-
-    body = [line(metric, goal, mean(rows.BEST, metric)) for metric, goal in published.GOALS.items()]
-    share = rows.SHARES[0]
-    few = mean(rows.BEST.changed(label_share=share))
-    bare = [
-        mean(row)
-        for _, row in rows.FEW_LABELS
-        if row.settings.label_share == share and not row.settings.rules
+    share, metric = rows.SHARES[0], published.FEW_LABELS_METRIC
+    few = rows.BEST.changed(label_share=share)
+    claims = [(name, goal or 0, findings.recall(rows.BEST, name)) for name, goal in published.GOALS.items()]
+    claims += [
+        (f"{share:.0%} of the labels: {metric}", published.FEW_LABELS_GOAL, findings.recall(few, metric)),
+        (
+            "its lead over the strongest row without rules",
+            published.FEW_LABELS_LEAD,
+            _lead(findings, few, metric),
+        ),
     ]
-    lead = None if few is None or None in bare else few - max(value or 0 for value in bare)
-    body += [
-        line(f"{share:.0%} of the labels: {published.FEW_LABELS_METRIC}", published.FEW_LABELS_GOAL, few),
-        line("its lead over the strongest row without rules", published.FEW_LABELS_LEAD, lead),
+    body = [
+        [name, f"{goal}", _figure(found, 2) + ", **missed**" * bool(found and found.mean < goal)]
+        for name, goal, found in claims
     ]
     return _table(["`best`", "goal", "measured"], body)
 
@@ -93,7 +96,7 @@ def recipes(findings: Findings) -> str:
         for name, row in rows.RECIPES.items()
         if findings.of(row)
     ]
-    body.append(["LTN paper", *_theirs(published.LTN_PAPER, ZERO_SHOT), "-", "-"])
+    body += [["LTN paper", *_theirs(published.LTN_PAPER, ZERO_SHOT), "-", "-"]] * findings.beside_papers
     return _table(["`ltn`", *TASKS, *(f"{task}, multiplied" for task, _ in detection)], body)
 
 

@@ -30,7 +30,5 @@ def _over_individuals(written: tree.Phrase, exactly: bool) -> str:
     predicate = "P"
     if isinstance(written, tree.Call) and len(written.arguments) == 1 and written.name.text not in BUILT_IN:
         predicate = quote(written.name.text)
-    at_most = f"forall x, y in D where x != y: ~({predicate}(x) & {predicate}(y))"
-    if exactly:
-        return f"For exactly one individual of `D`, write `(exists x in D: {predicate}(x)) & {at_most}`"
-    return f"For at most one individual of `D`, write `{at_most}`"
+    words, count = ("exactly", "exactly") if exactly else ("at most", "at_most")
+    return f"For {words} one individual of `D`, write `exists[{count}(1)] x in D: {predicate}(x)`"
