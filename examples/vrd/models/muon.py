@@ -1,4 +1,4 @@
-"""The optimizer of `best`. Hidden layers that learn by it carry over better to unseen triples."""
+"""The optimizer of `best`. On validation it gave more zero-shot recall than AdamW alone."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -47,7 +47,7 @@ def write_page(path: Path, findings: Findings, planned: int, command: str, worke
     seeds = len({run.settings.seed for run in findings.runs if run.settings.label_share != SHARES[0]})
     goals = [
         "## Goals",
-        "What we aimed at with `best`, and what it has.",
+        "The goals that we set for `best`, beside what it reaches.",
         tables.goals(findings),
     ]
     sections = [
@@ -57,12 +57,12 @@ def write_page(path: Path, findings: Findings, planned: int, command: str, worke
         "[The method](vrd.md) has its own page. This one is written by:",
         f"```sh\n{command}\n```",
         f"Cells are R@50 / R@100 in percent: the mean and standard deviation over {seeds} seed(s), and "
-        f"{MORE_SEEDS} times as many with {SHARES[0]:.0%} of the labels, which vary most. "
+        f"{MORE_SEEDS} times as many with {SHARES[0]:.0%} of the labels. "
         f"Each run had one thread, {workers} at a time, on {os.cpu_count()} {platform.machine()} cores "
         f"with torch {torch.__version__}.",
         "## Beside the papers" if papers else "## Recall",
-        "Each model with all labels, with and without its rules; detection multiplies scores by the "
-        "detector's confidences, and `ltn` and `nios` [depart from their papers](vrd.md#the-models).",
+        "Recall with all labels; `ltn` and `nios` [depart from their papers](vrd.md#the-models), and our "
+        "detection scores are multiplied by the detector's confidences unless the row has them as input.",
         tables.headline(findings),
         *goals * papers,
         "## With fewer labels",
