@@ -10,7 +10,7 @@ demo: $(READY)
 	$(BIN)/python -m fol.examples.vrd train --model ltn --out runs/demo $(if $(DATA),--data "$(DATA)")
 
 test: $(READY)
-	$(BIN)/python -m pytest -q -n $(WORKERS)
+	$(BIN)/python -m pytest -q -n $(WORKERS) --dist worksteal
 
 # What a user gets: `pip install .` with the newest torch. The tests run from a copy, out of the checkout's reach.
 # setuptools would pack whatever an earlier build left in build/lib.
@@ -23,7 +23,7 @@ test-installed:
 	cp -R tests pyproject.toml $(INSTALLED)
 	cd $(INSTALLED) && venv/bin/python -c "import fol, sys, torch; print(fol.__file__, 'on torch', torch.__version__); \
 		sys.exit(not fol.__file__.startswith(sys.prefix))"
-	cd $(INSTALLED) && venv/bin/python -m pytest -q -n $(WORKERS) tests/compiler tests/properties \
+	cd $(INSTALLED) && venv/bin/python -m pytest -q -n $(WORKERS) --dist worksteal tests/compiler tests/properties \
 		--ignore tests/properties/test_planted.py
 	rm -rf $(INSTALLED)
 

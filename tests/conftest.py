@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -26,3 +27,9 @@ def verified_after_every_pass():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "stages", verified)
         yield
+
+
+def pytest_collection_finish():
+    # Otherwise every full collection walks all that torch and the test modules have made.
+    gc.freeze()
+    gc.set_threshold(20_000)
