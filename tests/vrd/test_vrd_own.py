@@ -205,16 +205,18 @@ def test_a_rule_that_no_network_can_meet_does_not_stop_best():
     assert all(parameter.isfinite().all() for parameter in model.parameters())
 
 
-def test_a_rule_that_is_switched_off_is_no_loss():
+def test_the_loss_leaves_alone_rules_of_weight_0_and_unknown_predicates():
     off = "@weight(0) forall x, y where Pair(x, y): left(x, y)\n"
     assert Surprise.of(own_knowledge(common_sense=off), "common_sense") is None
-    knowledge = own_knowledge(common_sense=f"{off}@weight(5) forall x, y where Pair(x, y): right(x, y)")
+    rules = own_rules(common_sense=f"{off}@weight(5) forall x, y where Pair(x, y): right(x, y)")
+    knowledge = Knowledge(Vocabulary(classes=("cat", "hat"), predicates=("left", "right", "other")), rules)
     sampler = Sampler(Pairs([Scene.of("", [[0, 0, 9, 9], [2, 7, 5, 9]], [0, 1])]), 0)
-
-    def predictor(pairs, batch):
-        return torch.tensor([0.2, 0.8]).log().expand(len(batch.rows), 2), None
-
-    assert Surprise.of(knowledge, "common_sense")(predictor, sampler).exp().item() == pytest.approx(1 / 0.8)
+    logits = torch.tensor([0.1, 0.4, 0.5]).log().requires_grad_()
+    loss = Surprise.of(knowledge, "common_sense")(
+        lambda _, batch: [logits.expand(len(batch.rows), 3)], sampler
+    )
+    assert loss.exp().item() == pytest.approx(1 / 0.8)
+    assert torch.autograd.grad(loss, logits)[0].tolist() == pytest.approx([0.2, -0.2, 0])
 
 
 def test_no_labels_and_no_rules_that_apply(small_folder):

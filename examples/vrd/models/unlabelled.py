@@ -12,6 +12,7 @@ from ..logic.knowledge import Knowledge
 from .predictor import Predictor
 
 PAIRS = 192
+IMPOSSIBLE = -1e4  # a logit
 
 
 class Surprise:
@@ -39,7 +40,8 @@ class Surprise:
         # A premise that is only nearly true could take the blame for an unlikely conclusion, and the rule
         # would teach little. So each layout is drawn as true or false.
         bindings["Layout"] = pairs.geometry(batch.rows).layout(knowledge.layouts).sigmoid().bernoulli()
-        predicates, _ = predictor(pairs, batch)
+        # The rules choose among the predicates that they know, and take nothing from the others.
+        predicates = predictor(pairs, batch)[0].where(torch.tensor(knowledge.known_predicates), IMPOSSIBLE)
         result = self.theory(batch.bindings() | bindings, Rel=fol.logits(predicates, softmax=True))
         # A rule that is false whatever the network says must not make the loss infinite.
         total: Tensor = -result.truths[self.counted].clamp(min=1e-30).log().sum()
