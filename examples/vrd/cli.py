@@ -33,6 +33,7 @@ from .results.ranking import rank_triples
 GENERATED_STEPS = 300
 OPTIONS_OF_ONE_MODEL = {
     "expectations": ("--expectations", "best"),
+    "unlabelled": ("--no-unlabelled", "best"),
     "aggregator": ("--aggregator", "ltn"),
     "joint_features": ("--no-joint-features", "ltn"),
     "authors_sampling": ("--authors-sampling", "ltn"),
@@ -75,8 +76,13 @@ def _settings(arguments: Namespace) -> Settings:
             raise InputError(f"{option} applies to --model {model} only")
     if settings.expectations and not settings.rules:
         raise InputError("--expectations are rules, so they cannot go with --no-rules")
-    if settings.label_share == 0 and not (settings.model == "best" and settings.rules):
-        raise InputError("--label-share 0 leaves only the rules to learn from, which needs `best` with rules")
+    if settings.label_share == 0 and not (
+        settings.model == "best" and settings.rules and settings.unlabelled
+    ):
+        raise InputError(
+            "--label-share 0 leaves only the rules to learn from, which needs `best` without --no-rules "
+            "and --no-unlabelled"
+        )
     return settings
 
 
@@ -222,6 +228,9 @@ def _parser() -> ArgumentParser:
     train.add_argument("--authors-sampling", action="store_true", help="ltn: 100 pairs for each axiom")
     train.add_argument("--l2", type=float, help="ltn: the weight of the L2 term")
     train.add_argument("--expectations", action="store_true", help="best: expectations.fol as the last layer")
+    train.add_argument(
+        "--no-unlabelled", dest="unlabelled", action="store_false", help="best: no loss on unlabelled pairs"
+    )
 
     predict = commands.add_parser("predict", help="find the relationships in one picture")
     predict.set_defaults(run=_predict)

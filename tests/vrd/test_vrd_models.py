@@ -70,6 +70,16 @@ def test_rules_as_a_loss_teach_the_network_without_labels(generated):
     assert (guesses == pairs.predicates[:, None]).any(dim=1).float().mean() > 0.4
 
 
+@pytest.mark.parametrize("unlabelled", [True, False])
+def test_only_the_rules_loss_reads_pictures_without_triples(generated, unlabelled):
+    few = [*generated.train[:4], *keep_labels(generated.train[4:8], 0, seed=0)]
+    with_them, without = (
+        trained(replace(generated, train=scenes), model="best", steps=2, unlabelled=unlabelled)
+        for scenes in (few, few[:4])
+    )
+    assert all(map(torch.equal, with_them.parameters(), without.parameters())) != unlabelled
+
+
 def test_only_predict_discounts_familiar_triples(generated, tmp_path, capsys):
     model, pairs = trained(generated, model="best", steps=1), Pairs(generated.test[:3])
     plain, discounted = (

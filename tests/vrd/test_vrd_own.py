@@ -219,7 +219,8 @@ def test_the_loss_leaves_alone_rules_of_weight_0_and_unknown_predicates():
     assert torch.autograd.grad(loss, logits)[0].tolist() == pytest.approx([0.2, -0.2, 0])
 
 
-def test_no_labels_and_no_rules_that_apply(small_folder):
-    dataset = load_dataset(named(small_folder, ["a", "b", "c"], ["d", "e"]))
+@pytest.mark.parametrize("predicates", [["d", "e"], ["d", "on"]])
+def test_no_labels_and_no_rules_that_apply(small_folder, predicates):
+    dataset = load_dataset(named(small_folder, ["a", "b", "c"], predicates))
     with pytest.raises(InputError, match="nothing to learn from"):
         experiment.train(Settings(model="best", label_share=0), dataset)

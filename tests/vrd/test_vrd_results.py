@@ -23,6 +23,7 @@ def made_up(run):
     settings = run.settings
     recall = 70 + 0.1 * settings.seed + run.ontology + 9 * (settings.model == "nios")
     recall += 15 * (settings.model == "best" and settings.rules)
+    recall -= 3 * (not settings.unlabelled) + settings.expectations + 2 * (settings.aggregator == "min")
     return Metrics(
         settings=settings,
         measured_on="made-up scenes",
@@ -48,6 +49,10 @@ def test_the_page_says_what_the_figures_say(tmp_path):
         "without rules | 8 | 6.00 ± 0.00, **missed** |",
         "| no labels | `best`, common sense only | 85.1",
         f"| with their ontology |{' 66.1 ± 0.1 / 66.1 ± 0.1 |' * 3} 71.1",
+        "predicate R@100 by +15.0 for `best`, +0.0 for `nios` and +0.0 for `ltn`",
+        "by +12.0 on the labelled pictures, +3.0 more as a loss on all pictures and -1.0 more with",
+        "+0.0 with their rates, +1.0 with their ontology,",
+        "by -2.0 with `min`, +0.0 without joint features",
         "| 1 | `a\\|b` | 3.00 |",
         "| 2 | `dead` | 0.00 |",
     ):
@@ -63,7 +68,7 @@ def test_a_study_resumes_from_its_own_runs_only(generated, tmp_path):
     assert kept == first and list(both) == runs
     write_page(tmp_path / "page.md", Findings(kept), len(runs), "command", workers=1)
     page = (tmp_path / "page.md").read_text()
-    assert "Incomplete: 1 of 2" in page
+    assert "Incomplete: 1 of 2" in page and "(not measured) for `best`" in page
     assert "Visual Relationship Dataset" not in page and "77.16" not in page
     (other,) = study.run(runs[:1], replace(generated, test=generated.test[::-1]), tmp_path, workers=1)
     assert other[runs[0]].recalls != first[runs[0]].recalls
@@ -145,6 +150,7 @@ def test_the_authors_ontology_has_the_papers_number_of_axioms(real_folder):
         ("--model ltn --expectations", "--expectations applies to --model best"),
         ("--expectations --no-rules", "cannot go with --no-rules"),
         ("--label-share 0 --no-rules", "only the rules to learn from"),
+        ("--label-share 0 --no-unlabelled", "only the rules to learn from"),
     ],
 )
 def test_options_that_do_not_go_together(tmp_path, capsys, options, message):

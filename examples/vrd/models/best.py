@@ -142,16 +142,18 @@ class Best(CountingModel):
 
     def learn(self, scenes: Sequence[Scene], progress: bool) -> None:
         self.counts = Pairs(scenes).type_counts(self.knowledge.vocabulary)
+        by_rules = self.settings.rules and self.settings.unlabelled
+        surprise = Surprise.of(self.knowledge, "common_sense") if by_rules else None
+        if surprise is None and not self.counts.any():
+            raise InputError(
+                "there is nothing to learn from: no label is kept, and no rule of common_sense.fol with a "
+                "weight above 0 chooses among the data's predicates"
+            )
         # Only rules can teach anything on a picture without triples.
-        scenes = scenes if self.settings.rules else annotated(scenes)
+        scenes = scenes if surprise else annotated(scenes)
         flipped = mirrored(scenes, self.knowledge.mirror_images)
         sampler = Sampler(Pairs([*scenes, *flipped]), self.settings.seed)
         schedule = Schedule.of(int(self.counts.sum()), self.settings)
-        surprise = Surprise.of(self.knowledge, "common_sense") if self.settings.rules else None
-        if surprise is None and not self.counts.any():
-            raise InputError(
-                "there is nothing to learn from: no label is kept, and no rule knows the predicates"
-            )
         for member in self.members:
             member.learn(sampler, surprise, schedule, progress)
 

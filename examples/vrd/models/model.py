@@ -24,6 +24,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     rate: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     # Of `best` only.
     expectations: bool = False
+    unlabelled: bool = True
     # Of `ltn` only.
     aggregator: Literal["hmean", "min"] = "hmean"
     joint_features: bool = True

@@ -55,8 +55,8 @@ def _from_version_1(model: Model, content: dict[str, Any], path: Path) -> Weight
 
 def _restored(content: dict[str, Any], path: Path) -> Model:
     version, settings = content["version"], Settings.model_validate(content["settings"])
-    if version < 3 and settings.model == "best" and settings.rules and settings.label_share < 1:
-        settings = settings.model_copy(update={"expectations": True})
+    if version < 3 and settings.model == "best" and settings.rules:
+        settings = settings.model_copy(update={"expectations": settings.label_share < 1, "unlabelled": False})
     if version == 1:  # It holds no rules, and was trained with the built-in ones on all their names.
         knowledge = knowledge_for(built_in_rules().vocabulary, None)
     else:

@@ -24,14 +24,14 @@ class Surprise:
 
     @classmethod
     def of(cls, knowledge: Knowledge, source: str) -> Self | None:
-        """Of the axioms about predicates that are not switched off, if there are any."""
+        """Of the axioms about predicates that are not switched off, if they have any choice to make."""
         base = knowledge.base(source)
         counted = [
             at
             for at, axiom in enumerate(base.axioms)
             if axiom.statement.weight != 0 and "Rel" in base.mentions(axiom)
         ]
-        return cls(knowledge, source, counted) if counted else None
+        return cls(knowledge, source, counted) if counted and sum(knowledge.known_predicates) > 1 else None
 
     def __call__(self, predictor: Predictor, sampler: Sampler) -> Tensor:
         knowledge, pairs = self.knowledge, sampler.pairs

@@ -1,11 +1,11 @@
 """Other people's figures, and the goals that are set against them."""
 
-from .evaluation import CUTOFFS, TASKS, Recalls, metric_name
+from .evaluation import CUTOFFS, TASKS, metric_name
 
 Both = tuple[float, float]  # R@50 and R@100
 
 
-def _recalls(*zero_shot: Both, predicate_all: Both | None = None) -> Recalls:
+def _recalls(*zero_shot: Both, predicate_all: Both | None = None) -> dict[str, float]:
     """Zero-shot figures come in the order of `TASKS`."""
     columns = {(task, True): both for task, both in zip(TASKS, zero_shot, strict=False)}
     if predicate_all:

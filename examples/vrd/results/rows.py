@@ -17,11 +17,14 @@ class Run(NamedTuple):
         return self._replace(settings=self.settings.model_copy(update=changes))
 
 
-BEST, LTN, NIOS = (Run(Settings(model=model)) for model in ("best", "ltn", "nios"))
+WITH_RULES = BEST, NIOS, LTN = [Run(Settings(model=model)) for model in ("best", "nios", "ltn")]
 FREQUENCY = Run(Settings(model="frequency", rules=False))
-MAIN = {
+LABELLED_ONLY, EXPECTING = BEST.changed(unlabelled=False), BEST.changed(expectations=True)
+_LABELLED_ONLY = {"`best --no-unlabelled`": LABELLED_ONLY}
+MAIN = {"`best`": BEST} | _LABELLED_ONLY
+MAIN |= {
     f"`{run.settings.model}{'' if rules else ' --no-rules'}`": run.changed(rules=rules)
-    for run, rules in product((BEST, NIOS, LTN), (True, False))
+    for run, rules in product(WITH_RULES, (True, False))
 } | {"`frequency`": FREQUENCY}
 
 _AUTHORS_RATES = {"rate": 0.01, "l2": 1e-10}
@@ -41,11 +44,11 @@ ABLATION = [
 
 _COMMON_SENSE = {"`best`, common sense only": BEST}
 CURVES = _COMMON_SENSE | {"`best --no-rules`": BEST.changed(rules=False)}
-_EXPECTATIONS = {"`best --expectations`": BEST.changed(expectations=True)}
+_EXPECTATIONS = {"`best --expectations`": EXPECTING}
 _BASELINES = {"`nios --no-rules`": NIOS.changed(rules=False), "`frequency`": FREQUENCY}
 _BY_SHARE = {
     0.0: _COMMON_SENSE | _EXPECTATIONS,
-    SHARES[0]: _COMMON_SENSE | _EXPECTATIONS | CURVES | _BASELINES,
+    SHARES[0]: _COMMON_SENSE | _EXPECTATIONS | _LABELLED_ONLY | CURVES | _BASELINES,
 } | dict.fromkeys(SHARES[1:-1], CURVES)
 FEW_LABELS = [
     (name, run.changed(label_share=share)) for share, runs in _BY_SHARE.items() for name, run in runs.items()

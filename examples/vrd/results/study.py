@@ -79,8 +79,8 @@ class Spread(NamedTuple):
     seeds: int
 
 
-def spread(values: Iterable[float | None]) -> Spread | None:
-    known = [value for value in values if value is not None]
+def spread(values: Iterable[float]) -> Spread | None:
+    known = list(values)
     return Spread(fmean(known), stdev(known) if len(known) > 1 else 0.0, len(known)) if known else None
 
 
@@ -97,7 +97,15 @@ class Findings:
     def of(self, row: Run) -> list[Metrics]:
         return self._rows.get(row, [])
 
+    def _by_seed(self, row: Run, metric: str, way: str | None) -> dict[int, float]:
+        tables = {r.settings.seed: r.other_recalls.get(way, {}) if way else r.recalls for r in self.of(row)}
+        return {seed: found for seed, table in tables.items() if (found := table.get(metric)) is not None}
+
     def recall(self, row: Run, metric: str, way: str | None = None) -> Spread | None:
         """`way` names one of the runs' other recalls."""
-        tables = (run.other_recalls.get(way, {}) if way else run.recalls for run in self.of(row))
-        return spread(table.get(metric) for table in tables)
+        return spread(self._by_seed(row, metric, way).values())
+
+    def lead(self, row: Run, other: Run, metric: str, way: str | None = None) -> Spread | None:
+        """Seed by seed, as a seed gives all rows the same labels."""
+        ours, theirs = self._by_seed(row, metric, way), self._by_seed(other, metric, way)
+        return spread(ours[seed] - theirs[seed] for seed in ours if seed in theirs)

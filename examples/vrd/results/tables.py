@@ -1,10 +1,10 @@
 """The tables of the results page, as Markdown."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 from . import published, rows
-from .evaluation import CUTOFFS, TASKS, Recalls, Task, metric_name
+from .evaluation import CUTOFFS, TASKS, Task, metric_name
 from .experiment import AS_INPUT, ONE_PREDICATE
 from .rows import Run
 from .study import Findings, Spread, spread
@@ -35,7 +35,7 @@ def _ours(findings: Findings, row: Run, columns: Sequence[Column], way: str | No
     return [" / ".join(map(_figure, cell)) if any(cell) else "-" for cell in cells]
 
 
-def _theirs(recalls: Recalls, columns: Sequence[Column]) -> list[str]:
+def _theirs(recalls: Mapping[str, float], columns: Sequence[Column]) -> list[str]:
     cells = [[recalls.get(metric_name(*column, k)) for k in CUTOFFS] for column in columns]
     return [" / ".join(f"{value:.2f}" for value in cell if value is not None) or "-" for cell in cells]
 
@@ -53,19 +53,19 @@ def headline(findings: Findings) -> str:
 
 
 def _lead(findings: Findings, row: Run, metric: str) -> Spread | None:
-    """Over the strongest row without rules, seed by seed, as a seed gives all rows the same labels."""
-    ours, leads = {run.settings.seed: run.recalls[metric] or 0 for run in findings.of(row)}, []
-    for _, bare in rows.FEW_LABELS:
-        if bare.settings.label_share == row.settings.label_share and not bare.settings.rules:
-            shared = [run for run in findings.of(bare) if run.settings.seed in ours]
-            leads.append(spread(ours[run.settings.seed] - (run.recalls[metric] or 0) for run in shared))
+    """Over the strongest row without rules."""
+    leads = [
+        findings.lead(row, bare, metric)
+        for _, bare in rows.FEW_LABELS
+        if bare.settings.label_share == row.settings.label_share and not bare.settings.rules
+    ]
     return min(filter(None, leads)) if all(leads) else None
 
 
 def goals(findings: Findings) -> str:
     share, metric = rows.SHARES[0], published.FEW_LABELS_METRIC
     few = rows.BEST.changed(label_share=share)
-    claims = [(name, goal or 0, findings.recall(rows.BEST, name)) for name, goal in published.GOALS.items()]
+    claims = [(name, goal, findings.recall(rows.BEST, name)) for name, goal in published.GOALS.items()]
     claims += [
         (f"{share:.0%} of the labels: {metric}", published.FEW_LABELS_GOAL, findings.recall(few, metric)),
         (
