@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import cold, constraints, grid, peers, report, scale
+from benchmarks import cold, constraints, counts, grid, peers, report, scale
 from benchmarks.catalogue import WORKLOADS
 from benchmarks.figures import markdown
 
@@ -34,10 +34,15 @@ def runnable(names: list[str]) -> Iterator[str]:
             yield name
 
 
+def chosen(arguments: Namespace) -> list[str]:
+    """The counts have a part of their own."""
+    return arguments.only or [name for name, each in WORKLOADS.items() if each not in counts.WORKLOADS]
+
+
 def run_peers(arguments: Namespace) -> Sections:
     outcomes = [
         peers.measure(name, arguments.device, arguments.tensorflow, arguments.release, arguments.compile)
-        for name in runnable(arguments.only or list(WORKLOADS))
+        for name in runnable(chosen(arguments))
     ]
     if not outcomes:
         return
@@ -46,6 +51,12 @@ def run_peers(arguments: Namespace) -> Sections:
     yield "ratios", "\n\n".join([*(markdown(rows) for rows in tables if rows[1:]), peers.worst(outcomes)])
     if arguments.write:
         report.write_plot(outcomes)
+
+
+def run_counts(arguments: Namespace) -> Sections:
+    names = runnable([workload.name for workload in counts.WORKLOADS])
+    outcomes = [peers.measure(name, arguments.device, None, None, arguments.compile) for name in names]
+    yield "counts", f"{machine(arguments.device)}\n\n{markdown(peers.compiled_table(outcomes))}"
 
 
 def run_grid(arguments: Namespace) -> Sections:
@@ -60,7 +71,7 @@ def run_grid(arguments: Namespace) -> Sections:
 
 
 def run_cold(arguments: Namespace) -> Sections:
-    names = arguments.only or [name for name, workload in WORKLOADS.items() if not workload.is_variant]
+    names = [name for name in chosen(arguments) if arguments.only or not WORKLOADS[name].is_variant]
     outcomes = {
         name: cold.measure(name, arguments.device, arguments.tensorflow, arguments.release)
         for name in runnable(names)
@@ -83,6 +94,7 @@ def run_constraints(_: Namespace) -> Sections:
 PARTS = {
     "constraints": run_constraints,
     "peers": run_peers,
+    "counts": run_counts,
     "grid": run_grid,
     "cold": run_cold,
     "scale": run_scale,
@@ -101,7 +113,7 @@ def parse_arguments() -> Namespace:
     option("--threads", metavar="N", type=int, default=torch.get_num_threads(), help="for every contestant")
     option("--seed", type=int, default=0, help="draws the grid's bodies and tables")
     option("--all-cells", action="store_true", help="every body under every logic and aggregator")
-    option("--device", default="cpu", help="for the parts `peers`, `grid` and `cold`")
+    option("--device", default="cpu", help="for the parts `peers`, `counts`, `grid` and `cold`")
     option("--write", action="store_true", help="put the figures in docs/performance.md")
     arguments = parser.parse_args()
     arguments.parts = arguments.parts or (["peers"] if arguments.only else list(PARTS))

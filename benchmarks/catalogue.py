@@ -3,12 +3,12 @@
 import ltn
 import torch
 
-from benchmarks import clauses, crossings, enhancers, graphs, rule_sets, small_theories
+from benchmarks import clauses, counts, crossings, enhancers, graphs, rule_sets, small_theories
 from benchmarks.workload import Contest
 
 WORKLOADS = {
     workload.name: workload
-    for module in (rule_sets, clauses, crossings, graphs, enhancers, small_theories)
+    for module in (rule_sets, clauses, crossings, graphs, counts, enhancers, small_theories)
     for workload in module.WORKLOADS
 }
 

@@ -84,6 +84,19 @@ def speed_table(outcomes: Sequence[Outcome]) -> list[list[str]]:
     ]
 
 
+def compiled_table(outcomes: Sequence[Outcome]) -> list[list[str]]:
+    """Where `torch.compile` is the only peer."""
+    contestants = [FOL, COMPILED, BY_HAND]
+    return [["Workload", *contestants, "Gain over the peer"]] + [
+        [
+            outcome.workload.title,
+            *(milliseconds(outcome.seconds.get(name)) for name in contestants),
+            at_least(outcome.gain, outcome.workload.target),
+        ]
+        for outcome in outcomes
+    ]
+
+
 def ratio_table(outcomes: Sequence[Outcome]) -> list[list[str]]:
     return [
         ["Workload", "Gain over the fastest peer", "Gain over the release", "Time over hand-written torch"]

@@ -83,7 +83,7 @@ def test_another_process_builds_the_same_workload():
 
 
 @pytest.mark.parametrize(
-    "section", ["speed", "ratios", "grid", "cold", "scale", "tools", "constraints", "hierarchies"]
+    "section", ["speed", "ratios", "counts", "grid", "cold", "scale", "tools", "constraints", "hierarchies"]
 )
 def test_the_page_has_a_place_for_each_table(section, tmp_path, monkeypatch):
     monkeypatch.setattr(report, "PAGE", tmp_path / "page.md")

@@ -71,11 +71,12 @@ def left_to_torch(
         indexes = [index for step in steps if isinstance(step, Take) for index in step.indexes]
         parts = {*steps, *_with_indexes(indexes)}
         held = sum(_bytes_held(step, node, each) for step in parts if _is_held(step, sorts))
+        held += node.reducer.noted_bytes * prod(each.sizes)
         is_new = (
             shape not in bodies and not each.on_demand and len(node.space) > 0 and node.origin.title != "sat"
         )
         if (
-            not (each.p <= LONGEST_SEARCH if isinstance(node.reducer, Least) else node.reducer.scalar_form)
+            not (each.p <= LONGEST_SEARCH if isinstance(node.reducer, Least) else node.reducer.suits_loops)
             or 0 in map(build.fixed_size, node.space)  # an empty set: loops take every size to be at least 1
             or len(maps) > LARGEST_BODY
             or (is_new and len(bodies) >= MOST_BODIES)
@@ -185,7 +186,7 @@ class Coverage:
     left: frozenset[Node]
     unheld: frozenset[Node]  # too large for a buffer
     roomy: bool  # the budget could hold every instance
-    careful: bool = False  # complements are worked out from both sides
+    careful: bool = False  # complements are worked out from both sides, and chances in logarithms
     admitted: bool = False  # torch has cleared what guards exclude from the tables
 
     def split(self, results: Sequence[Node], parameters: Sequence[Node]) -> tuple[list[Node], list[Node]]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from ...runtime.execute.least import EXCLUDED
 from ...runtime.loops.fusing import COSTLY
 from ...runtime.loops.gradients import active_buffers, gradient_stages, gradient_stores
-from ...runtime.loops.passes import Passes, store_all
+from ...runtime.loops.passes import Passes, requirement, store_all
 from ...runtime.loops.routines import TYPE_OF
 from ...runtime.loops.stages import (
     Buffer,
@@ -30,7 +30,6 @@ from ...runtime.truth import logs
 from ...runtime.truth import primitives as prims
 from ...runtime.truth.activations import LOG_SOFTMAX, SOFTMAX
 from ...runtime.truth.aggregators import Least
-from ...runtime.truth.instances import Instances
 from ...runtime.truth.logs import near_one
 from ...runtime.truth.means import sign_of
 from ...runtime.truth.primitives import Primitive
@@ -112,7 +111,7 @@ class Nests:
         self._require([index], (value >= low) & (value <= high), Stop.UNFIT)
 
     def _require(self, loops: Iterable[Scalar], holds: Scalar, stop: Stop) -> None:
-        self.stages.append(Stage(tuple(loops), (Store(number(stop, "int"), holds, "require"),)))
+        self.stages.append(requirement(loops, holds, stop))
 
     def _size(self, node: Node) -> Scalar:
         node = node.size if isinstance(node, Extent) else node
@@ -349,7 +348,7 @@ class Nests:
         passes = Passes(self.stages, at.values(), groups, places)
         exponent: Operand = p.to("f64") if isinstance(p, Scalar) else p
         sign = self._signs[node.p] if isinstance(p, Scalar) else sign_of(p)
-        instances = Instances(values, weights, exponent, sign, count, passes.opaque_fold, passes.opaque_kept)
+        instances = passes.instances(values, weights, exponent, sign, count, self._careful)
         result, slopes = cast(Any, node.reducer).scalar_form(instances)
         result = result if count else where(instances.mass > 0, result, node.vacuous)
         return passes.conclude(result.to(values.type), slopes)

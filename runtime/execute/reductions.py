@@ -81,9 +81,10 @@ class Reduction:
         return plan
 
     def plan_in_loops(self, sizes: tuple[int, ...]) -> Plan:
-        """Loops hold no instance: only what they read and its gradient, and a few sums for each result."""
+        """Loops hold what they read and its gradient, a few sums for each result, and a scan's notes."""
         results = prod([size for axis, size in enumerate(sizes) if axis not in self.shape.reduced])
         held = 2 * sum(tensor.at(sizes) for tensor in self.shape.inputs) + 8 * results
+        held += self.reducer.noted_bytes // 4 * prod(sizes)
         return Plan(None, None, prod(sizes), held, in_loops=True)
 
     def _planned(

@@ -95,7 +95,9 @@ class Arrangement:
             return self.cycles(stage, vector) + TRANSPOSED * sum(map(self._elements, copies))
 
         is_search = stage.stores[0].how == "least"  # whose lanes must all belong to one group
-        choices = stage.loops[-1:] if is_search else stage.loops[::-1]
+        choices = stage.loops[-1:] if is_search else stage.unordered[::-1]
+        if stage.is_scan:  # each step would wait for the masked store of the one before
+            choices = tuple(each for each in choices if self.size(each) >= self._lanes)
         vector = min(choices, key=cost, default=None) if len(choices) != 1 else choices[0]
         for load in stage.loads(with_slopes=True):
             if (axis := _axis_along(load, vector)) is not None:
@@ -128,7 +130,8 @@ class Arrangement:
                 self.stages.append(stepping._replace(stores=(Store(copy.detail[stepping.loops], whole),)))
             return self._copies[key][copy.operands]
 
-        loaded, stores = set(stage.loads()), []
+        # A scan reads what it writes.
+        loaded, stores = set(stage.loads()).difference(store.target for store in stage.stores), []
         values = replaced([store.value for store in stage.stores], read)
         for (target, _, how), value in zip(stage.stores, values, strict=True):
             is_whole = how == "set" and all(direct_loop(index) for index, _ in factors_of(target))

@@ -24,8 +24,8 @@ def fuse(stages: Sequence[Stage]) -> list[Stage]:
             (frozenset(stage.loops), how == "slopes"),
             parts_of([store.value for store in stage.stores], how == "slopes"),
         )
-        # A search is a stage of its own.
-        keys = [(kind, part) for part in parts if part.operation in COSTLY and how != "least"]
+        stands_alone = how == "least" or stage.is_scan
+        keys = [(kind, part) for part in parts if part.operation in COSTLY and not stands_alone]
         places = [
             users[key] for key in keys if key in users and 0 < len(fused[users[key]].stores) < MOST_STORES
         ]

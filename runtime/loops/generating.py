@@ -47,7 +47,8 @@ class _Nest:
         roots = [part for store in stage.stores for part in (store.target, store.value)]
         lowered = replaced(roots, self._lowered, with_slopes=False)
         self._stores = [
-            Store(lowered[2 * at], lowered[2 * at + 1], store.how) for at, store in enumerate(stage.stores)
+            Store(lowered[2 * at], lowered[2 * at + 1], "set" if stage.is_scan else store.how)
+            for at, store in enumerate(stage.stores)
         ]
         # These sums take the innermost loop in float32, whatever they are held in.
         self._by_rows = {
@@ -63,6 +64,8 @@ class _Nest:
         # A target is only an address.
         parts = parts_of([part for store in self._stores for part in (*store.target.operands, store.value)])
         self._depth: dict[Scalar, int] = {each: at + 1 for at, each in enumerate(stage.loops)}
+        if stage.is_scan:  # its state is read anew in each step
+            self._depth |= {store.target: len(stage.loops) for store in self._stores}
         self._in_lanes = {stage.vector}
         self._in_a_row = {stage.vector}  # integers that rise by 1 from lane to lane
         for part in parts:
@@ -190,8 +193,10 @@ class _Nest:
             body()
 
         if each is not self._stage.vector:
+            is_reversed = self._stage.stores[0].how == "backwards" and each not in self._stage.unordered
+            last = out.binary("sub", end, 1) if is_reversed else None
             with out.loop(start, end) as index:
-                return run(index)
+                return run(out.binary("sub", last, index) if last else index)
         rest = out.binary("and", out.binary("sub", end, start), lanes - 1)
         whole = out.binary("sub", end, rest)
         with out.loop(start, whole, lanes) as index:

@@ -140,7 +140,7 @@ class Launch:
                 is_only = sum(other.buffer is store.buffer for other in stores) == 1
                 if store.how == "add" and is_only and _covers(store.target, stage.loops):
                     stores[at] = store._replace(how="set")
-                elif store.how != "set":
+                elif store.how in NEUTRAL:
                     self._add(self._fill(store.buffer, store.how))
         stage = stage._replace(stores=tuple(stores))
         split, parts, copied = self._share(stage)
@@ -175,7 +175,7 @@ class Launch:
         arrangement = self._arrangement
         best: tuple[Scalar | None, int, dict[Buffer, Any]] = None, 1, {}
         least = cycles = arrangement.cycles(stage, stage.vector)
-        for split in stage.loops if cycles >= 2 * CYCLES_PER_THREAD else ():
+        for split in stage.unordered if cycles >= 2 * CYCLES_PER_THREAD else ():
             places: dict[Buffer, set[Hashable]] = {}
             for store in stage.stores:
                 if store.buffer is not None and store.how != "set":

@@ -3,14 +3,19 @@
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
+from ..truth.instances import Instances, Scanned, Step
 from ..truth.scalars import Operand, Scalar, number, with_slopes
-from .stages import Buffer, Stage, Store, replaced, size_of_loop
+from .stages import Buffer, Stage, Stop, Store, replaced, size_of_loop
 
 
 def store_all(stages: list[Stage], loops: Sequence[Scalar], value: Scalar, is_tensor: bool = False) -> Buffer:
     buffer = Buffer(value.type, tuple(map(size_of_loop, loops)), is_tensor)
     stages.append(Stage(tuple(loops), (Store(buffer[loops], value),)))
     return buffer
+
+
+def requirement(loops: Iterable[Scalar], holds: Scalar, stop: Stop) -> Stage:
+    return Stage(tuple(loops), (Store(number(stop, "int"), holds, "require"),))
 
 
 class Passes:
@@ -40,6 +45,38 @@ class Passes:
 
     def opaque_kept(self, value: Scalar) -> Scalar:
         return self.kept(value.apply("detach"))
+
+    def noted(self, value: Scalar) -> Scalar:
+        buffer = store_all(self._stages, self._loops, value.apply("detach"))
+        self._own[buffer] = len(self._stages) - 1
+        return buffer[self._loops]
+
+    def expect(self, holds: Scalar) -> None:
+        self._stages.append(requirement(self._groups, self._by_group(holds), Stop.NEAR_ZERO))
+
+    def instances(
+        self,
+        values: Scalar,
+        weights: Scalar | None,
+        p: Operand,
+        sign: int,
+        count: Scalar | None,
+        careful: bool,
+    ) -> Instances:
+        ways = self.opaque_fold, self.opaque_kept, self.noted, self.scan, self.expect
+        return Instances(values, weights, p, sign, count, *ways, careful)
+
+    def scan(self, start: Sequence[Scalar], step: Step, *, backwards: bool = False) -> Scanned:
+        state = [store_all(self._stages, self._groups, value)[self._places] for value in start]
+        following, noted = step(state)
+        notes = [Buffer(value.type, tuple(map(size_of_loop, self._loops)))[self._loops] for value in noted]
+        stores = [
+            Store(target, value.apply("detach"), "backwards" if backwards else "forwards")
+            for target, value in zip([*state, *notes], [*following, *noted], strict=True)
+        ]
+        self._own |= {store.target.detail: len(self._stages) for store in stores}
+        self._stages.append(Stage(self._loops, tuple(stores)))
+        return Scanned(state, notes)
 
     def conclude(self, result: Scalar, slopes: Sequence[tuple[Scalar, Operand]]) -> Buffer:
         buffer = store_all(self._stages, self._groups, self._by_group(result.apply("detach")))

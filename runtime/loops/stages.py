@@ -12,7 +12,9 @@ from ..truth.scalars import Scalar, Type
 
 # "slopes" stores nothing: it says how the buffer, which other stores fill, depends on the instances.
 # "require" stops the run where its value is false, and "least" keeps the few smallest with their places.
-How = Literal["set", "add", "mul", "max", "min", "slopes", "require", "least"]
+# A stage of SCANS sets a state from its value one step before. The first store is a part of that state.
+How = Literal["set", "add", "mul", "max", "min", "slopes", "require", "least", "forwards", "backwards"]
+SCANS = ("forwards", "backwards")
 NEUTRAL: dict[str, float] = {"add": 0.0, "mul": 1.0, "max": -inf, "min": inf, "least": 3.0}
 
 
@@ -20,7 +22,7 @@ class Stop(IntFlag):
     """Why a run ended early."""
 
     UNFIT = 1  # a NaN, a truth out of range, or an index past its axis
-    NEAR_ZERO = 2  # a complement needs to be worked out from the other side
+    NEAR_ZERO = 2  # a complement needs to be worked out from the other side, or a chance in logarithms
 
 
 @dataclass(eq=False)
@@ -55,6 +57,17 @@ class Stage(NamedTuple):
     def in_lanes(self) -> tuple[Scalar | None, Scalar | None]:
         """The loops that advance by whole vectors."""
         return self.vector, self.across
+
+    @property
+    def is_scan(self) -> bool:
+        return self.stores[0].how in SCANS
+
+    @property
+    def unordered(self) -> tuple[Scalar, ...]:
+        """The loops whose steps may run side by side. Those of a scan go over its states."""
+        if not self.is_scan:
+            return self.loops
+        return tuple(each for each in self.loops if each in self.stores[0].target.operands)
 
     def loads(self, with_slopes: bool = False) -> list[Scalar]:
         roots = [part for store in self.stores for part in (*store.target.operands, store.value)]
@@ -173,6 +186,6 @@ def needed_for(stages: Sequence[Stage], buffers: Iterable[Buffer], checks: bool)
     for stage in reversed(stages):
         stores = tuple(store for store in stage.stores if store.buffer in wanted and store.how != "slopes")
         if stores:
-            kept.append(stage._replace(stores=stores))
+            kept.append(stage if stage.is_scan else stage._replace(stores=stores))
             wanted.update(load.detail for load in kept[-1].loads())
     return kept[::-1]

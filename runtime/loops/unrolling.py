@@ -24,6 +24,7 @@ def unrolled(stage: Stage, arrangement: Arrangement) -> list[tuple[Stage, dict[S
         not any(shared.values())
         or stage.vector is not stage.loops[-1]
         or stage.stores[0].how == "least"
+        or stage.is_scan
         or arrangement.cycles(stage, stage.vector) < WORTH_UNROLLING
         or sum(part.type != "int" and stage.vector in loops_in(part) for part in parts_of(values))
         > LARGEST_BODY

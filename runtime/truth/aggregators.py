@@ -70,6 +70,15 @@ class Reducer:
         """Of the values' size, that it holds."""
         return 2
 
+    @property
+    def suits_loops(self) -> bool:
+        return self.scalar_form is not None
+
+    @property
+    def noted_bytes(self) -> int:
+        """What loops hold for each instance."""
+        return 0
+
     def reduce(self, values: Tensor, groups: Groups, p: Exponent) -> Tensor:
         raise NotImplementedError
 
@@ -102,8 +111,7 @@ class Extreme(Reducer):
 
     def scalar_form(self, of: Instances) -> Form:
         peak = of.extreme(of.values, self.largest)
-        ties = of.masked(of.values.equals(peak).to(peak.type), 0)
-        return Form(peak, [(of.values, of.kept(1 / greater(of.fold("add", ties), 1)) * ties)])
+        return Form(peak, [(of.values, of.share_of(peak))])
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """How many of some truths hold: as a chance, or by their order."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
+from math import inf
 
 import torch
 from torch import Tensor
@@ -12,12 +13,16 @@ from ..tensors.bounds import unrounded
 from ..tensors.shapes import last_to_first, reshaped, unflattened
 from .aggregators import Exponent, Reducer
 from .groups import Groups
+from .instances import Form, Instances, Scanned
 from .logs import LOG_ZERO, Side, floored, log_add, log_complement
 from .primitives import Primitive
-from .scalars import Scalar, lesser, where, with_slopes
+from .scalar_counts import Tally, log_either
+from .scalars import Scalar, greater, lesser, number, where, with_slopes
 
 # Up to so many counts, each pair of them is an operation of its own.
 FEW_COUNTS = 5
+# In loops each count is a line of the kernel, which takes time to compile.
+MOST_IN_LOOPS = 16
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,10 @@ class Counting(Reducer):
     @property
     def decomposable(self) -> bool:
         return False
+
+    @property
+    def suits_loops(self) -> bool:
+        return self.count <= MOST_IN_LOOPS
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,18 @@ class Ranked(Counting):
         beyond = 2.0 if self.side is Side.FALSITY else 2 * LOG_ZERO
         return _by_rows(floored(values) if self.in_log else values, groups, beyond, ranked)
 
+    def scalar_form(self, of: Instances) -> Form:
+        better, worse, beyond = (greater, lesser, -inf) if self.side is Side.TRUTH else (lesser, greater, inf)
+        of = replace(of, values=greater(of.values, LOG_ZERO)) if self.in_log else of
+        value = of.masked(of.values, beyond)
+
+        def insert(best: Sequence[Scalar]) -> Scanned:
+            return Scanned(list(map(better, best, [value, *(worse(each, value) for each in best)])))
+
+        found = of.scan([number(beyond, value.type)] * self.count, insert).state[-1]
+        result = where(found.equals(beyond), self.side.crisp(False, self.in_log), found)
+        return Form(result, [(of.values, of.share_of(found))])
+
 
 @dataclass(frozen=True)
 class Chance(Counting):
@@ -63,6 +84,17 @@ class Chance(Counting):
     def reduce(self, values: Tensor, groups: Groups, p: Exponent) -> Tensor:
         return _by_rows(values, groups, Side.TRUTH.crisp(False, self.in_log), self._of_rows)
 
+    @property
+    def noted_bytes(self) -> int:
+        return 8 * (self.count + 2 * self.exactly + 3)
+
+    @property
+    def _tally(self) -> Tally:
+        return Tally(self.count, self.exactly, self.side is Side.TRUTH)
+
+    def scalar_form(self, of: Instances) -> Form:
+        return self._tally.log_form(of) if self.in_log else self._tally.linear_form(of)
+
     def _of_rows(self, rows: Tensor) -> Tensor:
         """The two halves merge their chances of each count, level by level. The last stands for all above."""
         zero, length = Side.TRUTH.crisp(False, self.in_log), int(rows.shape[-1])
@@ -76,11 +108,7 @@ class Chance(Counting):
             chances = self._merged(a, b)
             left_over += rest
         chances = reduce(self._merged, left_over, chances)
-        kept = [
-            chance
-            for count, chance in enumerate(chances)
-            if (count == self.count if self.exactly else count >= self.count) == (self.side is Side.TRUTH)
-        ]
+        kept = [chance for count, chance in enumerate(chances) if self._tally.includes(count)]
         total = self._sum(kept or [chances[0] * 0 + zero])[0]
         return floored(unrounded(total, 0)) if self.in_log else unrounded(total, 1)
 
@@ -143,15 +171,10 @@ def _by_rows(values: Tensor, groups: Groups, neutral: float, function: Callable[
     return results.movedim(-1, groups.dims[0])
 
 
-def _scalar_log_either(a: Scalar, b: Scalar) -> Scalar:
-    log = where(a > b, a, b) + where(a > b, b - a, a - b).apply("exp").apply("log1p")
-    return with_slopes(lesser(log, 0), (a, (a - log).apply("exp")), (b, (b - log).apply("exp")))
-
-
 # The chance of one of two events that exclude each other. Only rounding could take it above 1.
 EITHER = Primitive(
     "either",
     lambda a, b: unrounded(a + b, 1),
     lambda a, b: with_slopes(lesser(a + b, 1), (a, 1), (b, 1)),
-    in_log=Primitive("log_either", lambda a, b: unrounded(log_add(a, b), 0), _scalar_log_either),
+    in_log=Primitive("log_either", lambda a, b: unrounded(log_add(a, b), 0), log_either),
 )

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
-from .scalars import Operand, Scalar, alike, number, where
+from .scalars import Operand, Scalar, alike, greater, number, where
 
 
 class Form(NamedTuple):
@@ -19,6 +19,20 @@ class Form(NamedTuple):
         return Form(result, [(operand, slope * each) for operand, each in self.slopes])
 
 
+class Scanned(NamedTuple):
+    state: Sequence[Scalar]  # of a group
+    notes: Sequence[Scalar] = ()  # of an instance
+
+
+# From the state before an instance to that after it.
+Step = Callable[[Sequence[Scalar]], Scanned]
+
+
+class Scan(Protocol):
+    def __call__(self, start: Sequence[Scalar], step: Step, *, backwards: bool = False) -> Scanned:
+        """Takes each group's instances in turn, and gives its last state. No gradient goes through it."""
+
+
 @dataclass(frozen=True)
 class Instances:
     values: Scalar
@@ -30,6 +44,12 @@ class Instances:
     fold: Callable[[Literal["add", "mul", "max", "min"], Scalar], Scalar]
     # Computes a function of such results once for each group.
     kept: Callable[[Scalar], Scalar]
+    # The same for a function of an instance.
+    noted: Callable[[Scalar], Scalar]
+    scan: Scan
+    # Where this fails for a group, the call starts again with `careful`.
+    expect: Callable[[Scalar], None]
+    careful: bool
 
     @property
     def mass(self) -> Scalar:
@@ -51,3 +71,8 @@ class Instances:
 
     def extreme(self, term: Scalar, largest: bool) -> Scalar:
         return self.fold("max" if largest else "min", self.masked(term, -inf if largest else inf))
+
+    def share_of(self, peak: Scalar) -> Scalar:
+        """The slope of a value that is picked from a group. Those that tie share it."""
+        ties = self.masked(self.values.equals(peak).to(peak.type), 0)
+        return self.kept(1 / greater(self.fold("add", ties), 1)) * ties

@@ -1,13 +1,15 @@
 """`at_least`, `at_most` and `exactly`, against values worked out without the compiler or the reference."""
 
+import re
 from itertools import product
-from math import prod
+from math import log, prod
 
 import pytest
 import torch
 from scipy.stats import binom
 
 import fol
+from tests.properties.harness import IN_TORCH
 
 KINDS = {"at_least": int.__ge__, "at_most": int.__le__, "exactly": int.__eq__}
 TRUTHS = [0.9, 0.7, 0.6, 0.25]
@@ -119,3 +121,42 @@ def test_groups_of_every_length_are_binomial(space):
 def test_exactly_is_the_conjunction_of_ones_own_logic():
     lawless = fol.Logic("lawless", lambda a, b: 0.25 + a * b / 2, torch.maximum)
     assert fol.compile("forall x: exactly(3, P(x), P(x))", logic=lawless)(P=torch.rand(1)).sat == 0.25
+
+
+SHAPES = [
+    "forall x: exists[exactly(2)] y where x != y: R(x, y) & P(y)",
+    "forall x: ~exists[at_least(3)] y, z where E(y, z): R(x, y) & R(z, x) & P(z)",
+    "forall x: exists[at_most(2)] y, z: R(x, y) & R(y, z) & P(z)",
+    "forall x, z: R(x, z) -> exists[at_least(2)] y where E(x, y): R(y, z)",
+    "forall x: P(x) -> exists[at_most(1)] y where E(x, y): P(y)",
+]
+
+
+@pytest.mark.parametrize("options", [{}, {"space": "log"}, {"logic": "godel"}], ids=str)
+def test_loops_count_as_torch_does(options):
+    """With more rows than a vector has lanes, and some left over."""
+    torch.manual_seed(0)
+    tables = {"R": (torch.rand(37, 37) ** 9).double(), "P": torch.rand(37).double() ** 3}
+    inputs = [table.requires_grad_() for table in tables.values()]
+    bindings, found = tables | {"E": torch.randint(37, (2, 150))}, []
+    for optimize in (IN_TORCH, True):
+        theory = fol.compile("\n".join(SHAPES), optimize=optimize, **options)
+        truths = theory(bindings).truths
+        found.append((truths, torch.autograd.grad(truths.sum(), inputs)))
+    assert set(re.findall(r"exists y(?:, z)?  .*(loops|direct)", theory.explain(bindings))) == {"loops"}
+    torch.testing.assert_close(*found, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("logit", [-100.0, -300.0, -2000.0])
+def test_a_chance_below_the_range_of_floats_keeps_its_logarithm(logit):
+    logits = torch.full((5,), logit, dtype=torch.float64, requires_grad=True)
+    result = fol.compile("exists[at_least(2)] y: P(y)", space="log", sat="prod")(P=fol.logits(logits))
+    assert result.log_sat.item() == pytest.approx(log(10) + 2 * logit)
+    assert torch.autograd.grad(result.log_sat, logits)[0].tolist() == pytest.approx([2 / 5] * 5)
+
+
+def test_so_does_the_chance_of_few_among_many():
+    logits = torch.zeros(3000, requires_grad=True)
+    result = fol.compile("exists[at_most(1)] y: P(y)", space="log", sat="prod")(P=fol.logits(logits))
+    assert result.log_sat.item() == pytest.approx(log(3001) - 3000 * log(2))
+    assert torch.autograd.grad(result.log_sat, logits)[0][0].item() == pytest.approx(1 / 3001 - 0.5, rel=1e-5)
