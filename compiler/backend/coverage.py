@@ -37,7 +37,7 @@ from ..ir.nodes import (
     View,
 )
 from ..ir.traversal import walk
-from .nests import pool_of
+from .nests import is_op, pool_of
 
 # Past these, compiling would take longer than the loops are likely to save: the largest bodies go first.
 MOST_BODIES, LARGEST_BODY = 24, 200
@@ -153,6 +153,8 @@ def _is_held(node: Node, sorts: Mapping[Node, Sort] | None) -> bool:
     match node:
         case Map(primitive=ops.COMPARE | ops.ARITHMETIC, operands=(_, _, Static(value=symbol), *_)):
             return symbol not in prims.ON_NUMBERS if sorts is None else _number_type(node, sorts) is None
+        case Map(primitive=ops.NEGATIVE_DISTANCE, operands=(a, b, *_)) if sorts is not None:
+            return not any({_features(a, sorts), _features(b, sorts)} == {(dtype, 0)} for dtype in _FLOATS)
         case Map(primitive=primitive):
             return primitive.scalar_form is None and primitive is not logs.REFINED
     return isinstance(node, Reduce | Stack)
@@ -189,9 +191,9 @@ class Coverage:
     careful: bool = False  # complements are worked out from both sides, and chances in logarithms
     admitted: bool = False  # torch has cleared what guards exclude from the tables
 
-    def split(self, results: Sequence[Node], parameters: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+    def split(self, results: Sequence[Node], sorts: Mapping[Node, Sort]) -> tuple[list[Node], list[Node]]:
         """The nodes that loops compute, in order; and those that they are given."""
-        sorts, seen, stack = dict(zip(parameters, self.sorts, strict=True)), set(), list(results)
+        seen, stack = set(), list(results)
         native: set[Node] = set()
         while stack:
             if (node := stack.pop()) not in seen:
@@ -208,6 +210,8 @@ class Coverage:
                 return [estimate, careful] if self.careful else [estimate]
             case Op(primitive=ops.ADMIT_USED, operands=(table, *_)):
                 return [table]
+            case Map(primitive=ops.SHIELD, operands=(term, _)):  # loops take only finite numbers
+                return [term]
             case Map(primitive=ops.COMPARE | ops.ARITHMETIC | ops.NEGATIVE_DISTANCE, operands=(a, b, *_)):
                 return [a, b]
         return node.inputs
@@ -216,6 +220,8 @@ class Coverage:
         match node:
             case Map(primitive=ops.COMPARE | ops.ARITHMETIC):
                 return _number_type(node, sorts) is not None
+            case Map(primitive=ops.SHIELD | ops.CAST_FLOATS):
+                return _features(node, sorts) is not None
             case Map(primitive=ops.NEGATIVE_DISTANCE, operands=(a, b, *_)):
                 forms = {_features(side, sorts) for side in (a, b)}
                 return len(forms) == 1 and forms <= {(dtype, rank) for dtype in _FLOATS for rank in (0, 1)}
@@ -238,13 +244,18 @@ _FLOATS = (torch.float32, torch.float64)
 
 
 def _features(term: Node, sorts: Mapping[Node, Sort]) -> tuple[torch.dtype, int] | None:
-    """The type of a term that only picks from a tensor, and its number of feature axes."""
+    """The type of a term that loops can read or work out, and its number of feature axes."""
+    if is_op(term, ops.CAST_FLOATS):  # of a literal
+        dtype = sorts.get(term.operands[1])
+        return (dtype, 0) if isinstance(dtype, torch.dtype) and dtype in _FLOATS else None
+    if is_op(term, ops.ARITHMETIC):
+        return (dtype, 0) if (dtype := _number_type(term, sorts)) else None
     sort = sorts.get(pool := pool_of(term))
     return (sort[0], sort[1] - len(pool.axes)) if isinstance(sort, tuple) else None
 
 
 def _number_type(term: Node, sorts: Mapping[Node, Sort]) -> torch.dtype | None:
-    """Of a term or of a comparison's operands, if loops give the very bits that torch gives."""
+    """Of a term or of a comparison's operands, if loops give torch's very bits from the same truths."""
     match term:
         case Map(primitive=ops.COMPARE | ops.ARITHMETIC, operands=(a, b, Static(value=symbol), *_)):
             types = {_number_type(a, sorts), _number_type(b, sorts)}
@@ -253,7 +264,7 @@ def _number_type(term: Node, sorts: Mapping[Node, Sort]) -> torch.dtype | None:
             if len(floats) > 1 or symbol not in prims.ON_NUMBERS or (floats and symbol == "*"):
                 return None
             return next(iter(floats), torch.long)
-        case Map(primitive=primitive):
+        case Map(primitive=primitive) if term not in sorts and primitive not in (ops.CAST_FLOATS, ops.SHIELD):
             return torch.long if primitive in prims.ON_NUMBERS.values() else None
     if isinstance(pool := pool_of(term), Iota | Const | Ravel):
         return pool.dtype if isinstance(pool, Const) else torch.long

@@ -33,7 +33,7 @@ from ...runtime.truth.aggregators import Least
 from ...runtime.truth.logs import near_one
 from ...runtime.truth.means import sign_of
 from ...runtime.truth.primitives import Primitive
-from ...runtime.truth.scalars import Operand, Scalar, alike, greater, number, where
+from ...runtime.truth.scalars import Operand, Scalar, alike, greater, lesser, number, where
 from ..ir import build
 from ..ir import operations as ops
 from ..ir.nodes import (
@@ -89,7 +89,7 @@ class Nests:
             if buffer.type in ("f32", "f64"):
                 self._admit(buffer, tables.get(node))
         for node in nodes:
-            if _has_stages(node):
+            if _has_stages(node) or self._is_over_features(node):
                 self._buffer(node)
 
     def output(self, node: Node) -> Buffer:
@@ -270,6 +270,13 @@ class Nests:
                 return cast(Scalar, plain)
             case Map(primitive=ops.COMPARE | ops.ARITHMETIC, operands=(a, b, Static(value=symbol), *_)):
                 primitive, operands = prims.ON_NUMBERS[symbol], (a, b)
+            case Map(primitive=ops.SHIELD, operands=(term, _)):
+                return cast(Scalar, self._value(term, at))
+            case Map(primitive=ops.CAST_FLOATS, operands=(literal, dtype)):
+                return cast(Scalar, self._value(literal, at)).to(TYPE_OF[self._given[dtype]])
+            case Map(primitive=ops.NEGATIVE_DISTANCE, operands=(a, b, *_)):
+                gap = _gap(node, self._value(a, at), self._value(b, at))
+                return where(gap > 0, -gap, lesser(gap, 0))
             case _:
                 primitive, operands = node.primitive, cast(Any, node.operands)
         return cast(Scalar, cast(Any, primitive).scalar_form(*[self._value(part, at) for part in operands]))
@@ -299,7 +306,7 @@ class Nests:
                         peak = groups.fold("max", self._within(source, at).apply("detach"))
                         self._require(list(at.values())[1:], peak > -inf, Stop.UNFIT)
                     buffer = store_all(self.stages, list(at.values()), value)
-                case Map(primitive=ops.NEGATIVE_DISTANCE):
+                case Map() if self._is_over_features(node):
                     buffer = self._distances(node)
                 case _:
                     buffer = self._stored(node)
@@ -371,19 +378,19 @@ class Nests:
         self.stages.append(Stage(tuple(at.values()), tuple(stores)))
         return least, places
 
+    def _widths(self, distance: Map) -> list[Scalar]:
+        """How many features its sides have. Empty if they are single numbers."""
+        pools = [pool for pool in map(pool_of, distance.operands[:2]) if pool in self._given]
+        return [sizes[-1] for pool in pools if len(sizes := self._buffers[pool].sizes) > len(pool.axes)]
+
+    def _is_over_features(self, node: Node) -> bool:
+        return is_op(node, ops.NEGATIVE_DISTANCE) and bool(self._widths(cast(Map, node)))
+
     def _distances(self, node: Map) -> Buffer:
-        a, b, is_bound, *_ = node.operands
-        at = self._loops(node)
-        pools = [self._buffers[pool_of(side)] for side in (a, b)]
-        widths = [
-            pool.sizes[-1]
-            for pool, side in zip(pools, (a, b), strict=True)
-            if len(pool.sizes) > len(pool_of(side).axes)
-        ]
+        at, widths = self._loops(node), self._widths(node)
         self.fits |= {(one, other): None for one in widths for other in widths}
-        inner = {**at, _FEATURES: loop(_FEATURES, widths[0])} if widths else at
-        gap = self._within(a, inner) - self._within(b, inner)
-        gap = greater(gap, 0) if cast(Static, is_bound).value else gap
+        inner = {**at, _FEATURES: loop(_FEATURES, widths[0])}
+        gap = _gap(node, *(self._within(side, inner) for side in node.operands[:2]))
         order = [*list(at.values())[:-1], *list(inner.values())[len(at) :], *list(at.values())[-1:]]
         squares = Passes(self.stages, order, list(at.values())).fold("add", gap * gap)
         return store_all(self.stages, list(at.values()), -squares.apply("sqrt"))
@@ -411,6 +418,8 @@ def is_op(node: Node, *primitives: Primitive) -> TypeGuard[Op]:
 
 def pool_of(term: Node) -> Node:
     """What a term picks its values from."""
+    if is_op(term, ops.SHIELD) and term.axes == term.operands[0].axes:
+        term = term.operands[0]
     while isinstance(term, Take | View):
         term = term.source
     return term
@@ -437,8 +446,9 @@ def _in_two_steps(node: Take) -> tuple[Node, Axis, Node] | None:
 
 def _has_stages(node: Node) -> bool:
     is_over_members = isinstance(node, Op) and node.primitive.member_form is not None
-    return (
-        is_over_members
-        or isinstance(node, Reduce | Item | Stack | Pullback)
-        or is_op(node, ops.NEGATIVE_DISTANCE)
-    )
+    return is_over_members or isinstance(node, Reduce | Item | Stack | Pullback)
+
+
+def _gap(distance: Map, a: Scalar, b: Scalar) -> Scalar:
+    is_bound = cast(Static, distance.operands[2]).value
+    return greater(a - b, 0) if is_bound else a - b

@@ -43,6 +43,7 @@ from .coverage import BYTES_HELD, Coverage, Sort, left_to_torch, too_large_to_ho
 from .emit import Graph
 from .in_torch import in_torch
 from .nests import Nests, is_op
+from .truth_terms import TruthTerms
 
 # Each is small, but many of them pin the heap between a training step's large tensors.
 MOST_ROUTES = 512
@@ -71,7 +72,8 @@ class Region:
             {self.parameters.index(node.p) for node in self._reduces if isinstance(node.p, Parameter)}
         )
         self._may_admit = any(is_op(node, ops.ADMIT_USED) for node in walk(self.results))
-        self._always_left = unaggregated_left_to_torch(self.results)
+        self._truth_terms = TruthTerms(self.results)
+        self._always_left = unaggregated_left_to_torch(self.results) | self._truth_terms.left_to_torch
         self._routes: dict[Hashable, _Route] = {}
         self._exceptions: dict[Hashable, tuple[frozenset[Node], frozenset[Node]]] = {}
         self._variants: dict[Coverage, _Variant] = {}
@@ -106,6 +108,10 @@ class Region:
         left, _ = self._exceptions_at(own, None)
         reached = walk(self.results, lambda node: node not in left)
         return {self._reduces[node][0] for node in reached if isinstance(node, Reduce) and node not in left}
+
+    def sorts_of(self, parameters: Sequence[Sort]) -> dict[Node, Sort]:
+        known: dict[Node, Sort] = dict(zip(self.parameters, parameters, strict=True))
+        return known | self._truth_terms.sorts(known)
 
     @cached_property
     def whole(self) -> Graph:
@@ -182,7 +188,7 @@ class Region:
             if len(self._exceptions) >= MOST_ROUTES:
                 self._exceptions.clear()
             limits = self.semantics.limits
-            known = None if sorts is None else dict(zip(self.parameters, sorts, strict=True))
+            known = None if sorts is None else self.sorts_of(sorts)
             left = self._always_left | left_to_torch(rounded, limits, known)
             self._exceptions[key] = left, too_large_to_hold(rounded, limits)
         return self._exceptions[key]
@@ -193,7 +199,7 @@ class _Variant:
 
     def __init__(self, region: Region, coverage: Coverage, signs: Mapping[Node, int]) -> None:
         self.coverage, self._region, self._signs = coverage, ref(region), signs
-        self._nodes, given = coverage.split(region.results, region.parameters)
+        self._nodes, given = coverage.split(region.results, region.sorts_of(coverage.sorts))
         self._computed = [node for node in given if not isinstance(node, Parameter)]
         self._given = [*region.parameters, *self._computed]
         self._used = [at for at, node in enumerate(self._given) if node in set(given)]

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import fol
+from tests.properties.harness import IN_TORCH
 
 ILL, KNOWS = torch.tensor([0.9, 0.8, 0.1, 0.3]), [(0, 1), (0, 2), (1, 2), (1, 3), (2, 0)]
 
@@ -26,6 +27,51 @@ def test_a_truth_stands_for_a_number():
     assert theory.query(f"x: {share} >= 0.4").tolist() == [1, 0, 1, 0]
     assert theory.query("x: Ill(x) ~<= 0.3").tolist() == pytest.approx([exp(-0.6), exp(-0.5), 1, 1])
     assert theory.query("forall[min] x where Ill(x) > 0.5: Ill(x)").item() == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_share_that_just_meets_its_threshold_passes(dtype):
+    shares = [(ill, size) for size in range(1, 21) for ill in range(size + 1)]
+    knows = [(x, y + 20 * (y >= ill)) for x, (ill, size) in enumerate(shares) for y in range(size)]
+    theory = fol.compile("pred Ill(_)\nforall x, y where Knows(x, y): Ill(y)")
+    for percent in (10, 30, 70):
+        query = f"x: (exists[mean] y where Knows(x, y): Ill(y)) >= {percent / 100}"
+        found = theory.query(query, Ill=(torch.arange(len(shares)) < 20).to(dtype), Knows=knows)
+        assert found.tolist() == [100 * ill >= percent * size for ill, size in shares]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "forall x: (exists[mean] y where x.t < y.t: Ill(y)) >= 0.5 -> Ill(x)",
+        "forall x: (exists y: Ill(y) & Ill(x)) - 0.1 ~<= x.v",
+        "forall x, y where x.t < y.t: x.v ~<= y.v",
+        "forall x, y where x.t < y.t: x.v - y.v ~<= 0.1",
+        "forall x, y where x.t < y.t: x.w ~= y.w",
+    ],
+)
+def test_loops_compare_truths_and_guarded_terms(source):
+    torch.manual_seed(0)
+    inputs = ill, v, w = [torch.rand(37, *more).double().requires_grad_() for more in ([], [], [3])]
+    bindings, found = {"Thing": {"t": torch.rand(37), "v": v, "w": w}}, []
+    for optimize in (IN_TORCH, True):
+        theory = fol.compile(f"pred Ill(_)\nforall x: Ill(x)\n{source}", optimize=optimize)
+        loss = theory(bindings, Ill=ill).loss
+        found.append((loss, torch.autograd.grad(loss, inputs, materialize_grads=True, retain_graph=True)))
+    torch.testing.assert_close(*found)
+    # Nothing that torch has worked out goes into the loops.
+    assert {node.name() for node, _ in loss.grad_fn.next_functions if node} == {
+        "torch::autograd::AccumulateGrad"
+    }
+
+
+@pytest.mark.parametrize("padding", [1e30, float("inf"), float("nan")])
+def test_what_a_guard_excludes_stays_out_of_a_bound(padding):
+    v = torch.tensor([1.0, 0.0, padding], requires_grad=True)
+    theory = fol.compile("forall[min] x, y where x.t < y.t & y.t < x.t + 2: x.v ~<= y.v")
+    truth = theory(Thing={"t": torch.tensor([0.0, 1, 9]), "v": v}).sat
+    assert truth.item() == pytest.approx(exp(-1))
+    assert torch.autograd.grad(truth, v)[0].tolist() == pytest.approx([-exp(-1), exp(-1), 0])
 
 
 def test_floor_division_finds_the_rows_of_a_board():
