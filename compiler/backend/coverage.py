@@ -61,6 +61,10 @@ def left_to_torch(
     """
     left: set[Node] = set()
     bodies: dict[Hashable, None] = {}
+    # The notes of all scans wait for the backward pass together.
+    notes = sum(
+        node.reducer.noted_bytes * prod(each.sizes) for node, each in work.items() if not each.on_demand
+    )
     may_visit_all = (
         sum(prod(each.sizes) for each in work.values() if not each.on_demand) <= limits.max_instances
     )
@@ -71,7 +75,6 @@ def left_to_torch(
         indexes = [index for step in steps if isinstance(step, Take) for index in step.indexes]
         parts = {*steps, *_with_indexes(indexes)}
         held = sum(_bytes_held(step, node, each) for step in parts if _is_held(step, sorts))
-        held += node.reducer.noted_bytes * prod(each.sizes)
         is_new = (
             shape not in bodies and not each.on_demand and len(node.space) > 0 and node.origin.title != "sat"
         )
@@ -80,7 +83,7 @@ def left_to_torch(
             or 0 in map(build.fixed_size, node.space)  # an empty set: loops take every size to be at least 1
             or len(maps) > LARGEST_BODY
             or (is_new and len(bodies) >= MOST_BODIES)
-            or held > limits.memory_budget
+            or held + notes * bool(node.reducer.noted_bytes) > limits.memory_budget
             or (
                 each.plan.shortcut is not None
                 and not (may_visit_all and _beats_contraction(node, each, steps))

@@ -106,7 +106,7 @@ class Nests:
             None: (0, 1),
             "sigmoid": (-inf, inf),
             "softmax": (-inf, _LARGEST),
-            "finite": (-_LARGEST, _LARGEST),
+            "finite": (-_LARGEST_TERM, _LARGEST_TERM),
         }[activation]
         self._require([index], (value >= low) & (value <= high), Stop.UNFIT)
 
@@ -410,6 +410,8 @@ class Nests:
 
 
 _LARGEST = 3e38
+# So that sums and differences are finite too, also those of the instances that a guard excludes.
+_LARGEST_TERM = 1e36
 
 
 def is_op(node: Node, *primitives: Primitive) -> TypeGuard[Op]:

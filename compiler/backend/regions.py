@@ -73,7 +73,7 @@ class Region:
         )
         self._may_admit = any(is_op(node, ops.ADMIT_USED) for node in walk(self.results))
         self._truth_terms = TruthTerms(self.results)
-        self._always_left = unaggregated_left_to_torch(self.results) | self._truth_terms.left_to_torch
+        self._always_left = unaggregated_left_to_torch(self.results) | self._truth_terms.in_guards
         self._routes: dict[Hashable, _Route] = {}
         self._exceptions: dict[Hashable, tuple[frozenset[Node], frozenset[Node]]] = {}
         self._variants: dict[Coverage, _Variant] = {}

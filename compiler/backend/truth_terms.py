@@ -16,9 +16,7 @@ class TruthTerms:
         nodes, carries = list(walk(results)), carriers(results)
         guards = walk([node.weights for node in nodes if isinstance(node, Reduce)])
         # Torch has picked the groundings' tuples by these, and loops could round a truth to the other side.
-        self.left_to_torch = frozenset(
-            node for node in guards if is_op(node, ops.COMPARE) and node in carries
-        )
+        self.in_guards = frozenset(node for node in guards if is_op(node, ops.COMPARE) and node in carries)
         sides = {
             pool_of(side)
             for node in nodes
@@ -28,7 +26,7 @@ class TruthTerms:
         self._tables = {
             side: {node.operands[0] for node in walk([side]) if is_op(node, ops.AS_FLOATS)}
             for side in sides & carries
-            if _is_truth(side)
+            if _has_scalar_form(side)
         }
 
     def sorts(self, known: Mapping[Node, Sort]) -> dict[Node, Sort]:
@@ -41,7 +39,7 @@ class TruthTerms:
         return found
 
 
-def _is_truth(node: Node) -> bool:
+def _has_scalar_form(node: Node) -> bool:
     if isinstance(node, Map):
         return node.primitive.scalar_form is not None or node.primitive is logs.REFINED
     return isinstance(node, Reduce)

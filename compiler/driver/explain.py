@@ -121,11 +121,16 @@ class _Table:
         """With `pieces`, the work is that of one of them, whose lists take that many bytes."""
         works = {each.reduction: each for each in work}
         in_loops = {reduction for region in self._regions for reduction in region.in_loops(works)}
+        notes = sum(
+            reduction.reducer.noted_bytes * prod(works[reduction].sizes)
+            for reduction in in_loops
+            if not works[reduction].on_demand
+        )
         for reduction, each in works.items():
             plan = reduction.plan_in_loops(each.sizes) if reduction in in_loops else each.plan
             visits, size = plan.visits * max(pieces, 1), 4 * plan.elements + 2 * lists
             if not each.on_demand:
-                self.visits, self.peak = self.visits + visits, max(self.peak, size)
+                self.visits, self.peak = self.visits + visits, max(self.peak, size + notes)
             strategy = f"about {pieces:,} such pieces, " * (pieces > 1) + "join, " * bool(reduction.lists)
             sizes = " x ".join(f"{n:,}" for n in each.sizes)
             self.rows.append(

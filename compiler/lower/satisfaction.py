@@ -14,7 +14,7 @@ from fol.syntax.knowledge import Axiom
 from ...runtime.execute.reductions import Origin
 from ...runtime.truth import primitives as prims
 from ...runtime.truth.aggregators import Custom, Extreme, Mean
-from ...runtime.truth.logs import ONE_MINUS_EXP, REFINED, Side
+from ...runtime.truth.logs import LOSS_OF_LOG, REFINED, Side
 from ..ir import build
 from ..ir import operations as ops
 from ..ir.build import const, op, pointwise, take
@@ -85,7 +85,7 @@ def _satisfaction(
     return [
         pointwise(prims.EXP, truths),
         pointwise(prims.EXP, sat),
-        pointwise(ONE_MINUS_EXP, sat),
+        pointwise(LOSS_OF_LOG, sat),
         truths,
         sat,
     ]

@@ -76,6 +76,8 @@ def _settings(arguments: Namespace) -> Settings:
             raise InputError(f"{option} applies to --model {model} only")
     if settings.expectations and not settings.rules:
         raise InputError("--expectations are rules, so they cannot go with --no-rules")
+    if not (settings.rules or settings.unlabelled):
+        raise InputError("--no-rules already leaves out the loss that --no-unlabelled does")
     if settings.label_share == 0 and not (
         settings.model == "best" and settings.rules and settings.unlabelled
     ):
@@ -229,7 +231,7 @@ def _parser() -> ArgumentParser:
     train.add_argument("--l2", type=float, help="ltn: the weight of the L2 term")
     train.add_argument("--expectations", action="store_true", help="best: expectations.fol as the last layer")
     train.add_argument(
-        "--no-unlabelled", dest="unlabelled", action="store_false", help="best: no loss on unlabelled pairs"
+        "--no-unlabelled", dest="unlabelled", action="store_false", help="best: no loss from common_sense.fol"
     )
 
     predict = commands.add_parser("predict", help="find the relationships in one picture")

@@ -81,10 +81,9 @@ class Reduction:
         return plan
 
     def plan_in_loops(self, sizes: tuple[int, ...]) -> Plan:
-        """Loops hold what they read and its gradient, a few sums for each result, and a scan's notes."""
+        """Besides a scan's notes, loops hold what they read, its gradient, and a few sums for each result."""
         results = prod([size for axis, size in enumerate(sizes) if axis not in self.shape.reduced])
         held = 2 * sum(tensor.at(sizes) for tensor in self.shape.inputs) + 8 * results
-        held += self.reducer.noted_bytes // 4 * prod(sizes)
         return Plan(None, None, prod(sizes), held, in_loops=True)
 
     def _planned(

@@ -63,8 +63,19 @@ class Passes:
         count: Scalar | None,
         careful: bool,
     ) -> Instances:
-        ways = self.opaque_fold, self.opaque_kept, self.noted, self.scan, self.expect
-        return Instances(values, weights, p, sign, count, *ways, careful)
+        return Instances(
+            values,
+            weights,
+            p,
+            sign,
+            count,
+            fold=self.opaque_fold,
+            kept=self.opaque_kept,
+            noted=self.noted,
+            scan=self.scan,
+            expect=self.expect,
+            careful=careful,
+        )
 
     def scan(self, start: Sequence[Scalar], step: Step, *, backwards: bool = False) -> Scanned:
         state = [store_all(self._stages, self._groups, value)[self._places] for value in start]

@@ -54,10 +54,9 @@ def expm1(logs: Tensor) -> Tensor:
 
 
 def log_add(a: Tensor, b: Tensor) -> Tensor:
-    """That exporter lacks `logaddexp` too."""
-    if is_tracing():
-        return torch.maximum(a, b) + (-(a - b).abs()).exp().log1p()
-    return torch.logaddexp(a, b)
+    """That exporter lacks `logaddexp` too, whose second derivative is NaN where one side is far below."""
+    high, low = torch.where(a > b, a, b), torch.where(a > b, b, a)
+    return high + (low - high).exp().log1p()
 
 
 def one_minus_exp(logs: Tensor) -> Tensor:
@@ -95,6 +94,12 @@ def near_one(in_log: bool) -> float:
 
 TO_LOG = Primitive("to_log", to_log, lambda truth: truth.apply("log"))
 ONE_MINUS_EXP = Primitive("one_minus_exp", one_minus_exp, lambda log: 0 - log.apply("expm1"))
+# The slope of torch's `expm1` rounds to 0 with a small sat, whose logarithm has a slope as large.
+LOSS_OF_LOG = Primitive(
+    "loss_of_log",
+    lambda logs: torch.where(logs > -0.7, one_minus_exp(logs), 1 - logs.exp()),
+    ONE_MINUS_EXP.scalar_form,
+)
 LOG_COMPLEMENT = Primitive("log_complement", log_complement, _scalar_log_complement, Trait.COMPLEMENTS)
 COMPLEMENT = Primitive("complement", complement, lambda a: 1 - a, Trait.COMPLEMENTS, LOG_COMPLEMENT)
 # 1 - v; and where that is nearly 0, the result of a function that works it out from the other side.

@@ -11,7 +11,7 @@ from .logs import LOG_COMPLEMENT, LOG_ZERO, ZERO_BOUND
 from .scalars import Scalar, Type, greater, lesser, number, where, with_slopes
 
 # Above this, what has underflowed in float64 cannot show in a chance or in its slopes.
-LEAST_PLAIN = 1e-200
+LEAST_CHANCE = 1e-200
 
 
 def log_either(a: Scalar, b: Scalar) -> Scalar:
@@ -62,8 +62,8 @@ class Tally(NamedTuple):
             least = of.fold("mul", where(own > ZERO_BOUND, hit, 1) * where(miss > 0, miss, 1))
             hit = of.noted(hit)
             chance, others = self._scanned(of, hit, of.noted(miss), _PLAIN, "f64")
-            of.expect(greater(chance, least) > LEAST_PLAIN)
-            result, inverse = of.kept(chance.apply("log")), of.kept(1 / greater(chance, LEAST_PLAIN))
+            of.expect(greater(chance, least) > LEAST_CHANCE)
+            result, inverse = of.kept(chance.apply("log")), of.kept(1 / greater(chance, LEAST_CHANCE))
             shares = [lesser(hit * each * inverse, steepest).to(value.type) for each in others]
         slope = where(result > ZERO_BOUND, self._slope(shares), 0)
         return Form(greater(result, LOG_ZERO), [(value, slope)])

@@ -160,3 +160,23 @@ def test_so_does_the_chance_of_few_among_many():
     result = fol.compile("exists[at_most(1)] y: P(y)", space="log", sat="prod")(P=fol.logits(logits))
     assert result.log_sat.item() == pytest.approx(log(3001) - 3000 * log(2))
     assert torch.autograd.grad(result.log_sat, logits)[0][0].item() == pytest.approx(1 / 3001 - 0.5, rel=1e-5)
+
+
+@pytest.mark.parametrize(("budget", "in_loops"), [(2_000_000, True), (1_000_000, False)])
+def test_the_notes_of_all_counts_share_the_budget(budget, in_loops):
+    """Each takes about 0.5 MB."""
+    source = "\n".join(f"forall x: exists[at_least({k})] y: R(x, y)" for k in (2, 3, 4))
+    plan = fol.compile(source, memory_budget=budget).explain(R=torch.rand(100, 100))
+    assert bool(re.search(r"exists y  .*loops", plan)) == in_loops
+
+
+def test_second_derivatives_in_log_space_pass_groups_that_are_too_small():
+    edges, found = torch.tril_indices(5, 5, -1), []
+    for space in ("linear", "log"):
+        truths = torch.linspace(0.1, 0.9, 5, dtype=torch.float64, requires_grad=True)
+        loss = fol.compile("forall x: exists[exactly(2)] y where E(x, y): P(y)", space=space)(
+            P=truths, E=edges
+        ).loss
+        (slopes,) = torch.autograd.grad(loss, truths, create_graph=True)
+        found.append(torch.autograd.grad(slopes.square().sum(), truths))
+    torch.testing.assert_close(*found)

@@ -65,13 +65,14 @@ def test_loops_compare_truths_and_guarded_terms(source):
     }
 
 
-@pytest.mark.parametrize("padding", [1e30, float("inf"), float("nan")])
-def test_what_a_guard_excludes_stays_out_of_a_bound(padding):
-    v = torch.tensor([1.0, 0.0, padding], requires_grad=True)
+@pytest.mark.parametrize("features", [(), (1,)])
+@pytest.mark.parametrize("padding", [1e30, 2e38, float("inf"), float("nan")])
+def test_what_a_guard_excludes_stays_out_of_a_bound(padding, features):
+    v = torch.tensor([1.0, 0.0, padding, -padding], requires_grad=True)
     theory = fol.compile("forall[min] x, y where x.t < y.t & y.t < x.t + 2: x.v ~<= y.v")
-    truth = theory(Thing={"t": torch.tensor([0.0, 1, 9]), "v": v}).sat
+    truth = theory(Thing={"t": torch.tensor([0.0, 1, 9, 19]), "v": v.view(4, *features)}).sat
     assert truth.item() == pytest.approx(exp(-1))
-    assert torch.autograd.grad(truth, v)[0].tolist() == pytest.approx([-exp(-1), exp(-1), 0])
+    assert torch.autograd.grad(truth, v)[0].tolist() == pytest.approx([-exp(-1), exp(-1), 0, 0])
 
 
 def test_floor_division_finds_the_rows_of_a_board():

@@ -318,3 +318,10 @@ def test_a_sample_is_seeded_respects_guards_and_is_exact_in_eval_mode():
     assert seen[0] == seen[1]
     assert 3 <= len(seen[0][0]) <= 7
     assert theory.eval()().truths[0].item() == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_the_loss_keeps_its_slope_when_sat_is_tiny(optimize):
+    truths = torch.tensor([1e-9, 0.5], requires_grad=True)
+    loss = fol.compile("forall[prod] x: P(x)", space="log", sat="prod", optimize=optimize)(P=truths).loss
+    assert torch.autograd.grad(loss, truths)[0].tolist() == pytest.approx([-0.5, -1e-9], rel=1e-5)

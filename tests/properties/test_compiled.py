@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -50,6 +50,14 @@ BUDGETS = st.sampled_from([64, 256, 1024])
 ROOMS = st.sampled_from([16, 200, 1000, 1 << 20])
 
 
+@contextmanager
+def unless_a_count_has_no_room():
+    try:
+        yield
+    except fol.LimitError as error:  # a count sees its values together, and a budget here is a few bytes
+        assert "values together" in str(error) and re.search(r"at_least|at_most|exactly", str(error))
+
+
 @examples(60)
 @given(problems())
 def test_the_default_plan(problem):
@@ -82,11 +90,8 @@ def test_in_tiles(problem, budget):
 @examples(40)
 @given(problems(), ROOMS, st.sampled_from([IN_TORCH] * 7 + [True, False]))
 def test_in_pieces(problem, budget, optimize):
-    try:
-        with as_if_huge():
-            check(problem, memory_budget=budget, optimize=optimize)
-    except fol.LimitError as error:  # a count sees its values together, and a budget here is a few bytes
-        assert "values together" in str(error) and re.search(r"at_least|at_most|exactly", str(error))
+    with as_if_huge(), unless_a_count_has_no_room():
+        check(problem, memory_budget=budget, optimize=optimize)
 
 
 @examples(60)
@@ -162,7 +167,8 @@ def test_queries(text, budget, data):
     theory = compile_quietly(problem.knowledge, memory_budget=budget, **problem.options)
     with warnings.catch_warnings(action="ignore", category=fol.SourceWarning), as_if_huge():
         answer = testing.query(problem.knowledge, text, problem.bindings, **problem.options)
-        assert_agrees(theory.query(text, **problem.bindings), answer, problem.bindings)
+        with unless_a_count_has_no_room():
+            assert_agrees(theory.query(text, **problem.bindings), answer, problem.bindings)
 
 
 @pytest.mark.parametrize("large", [False, True])

@@ -49,10 +49,10 @@ def test_the_page_says_what_the_figures_say(tmp_path):
         "without rules | 8 | 6.00 ± 0.00, **missed** |",
         "| no labels | `best`, common sense only | 85.1",
         f"| with their ontology |{' 66.1 ± 0.1 / 66.1 ± 0.1 |' * 3} 71.1",
-        "predicate R@100 by +15.0 for `best`, +0.0 for `nios` and +0.0 for `ltn`",
-        "by +12.0 on the labelled pictures, +3.0 more as a loss on all pictures and -1.0 more with",
-        "+0.0 with their rates, +1.0 with their ontology,",
-        "by -2.0 with `min`, +0.0 without joint features",
+        "by +15.0 ± 0.0 for `best`, +0.0 ± 0.0 for `nios`, +0.0 ± 0.0 for `ltn` and +12.0 ± 0.0 for",
+        "+3.0 ± 0.0 from there to common sense only and -1.0 ± 0.0 from there to `--expectations`",
+        "+0.0 ± 0.0 with their rates, +1.0 ± 0.0 with their ontology,",
+        "by -2.0 ± 0.0 with `min`, +0.0 ± 0.0 without joint features",
         "| 1 | `a\\|b` | 3.00 |",
         "| 2 | `dead` | 0.00 |",
     ):
@@ -150,6 +150,7 @@ def test_the_authors_ontology_has_the_papers_number_of_axioms(real_folder):
         ("--model ltn --expectations", "--expectations applies to --model best"),
         ("--expectations --no-rules", "cannot go with --no-rules"),
         ("--label-share 0 --no-rules", "only the rules to learn from"),
+        ("--no-rules --no-unlabelled", "already leaves out"),
         ("--label-share 0 --no-unlabelled", "only the rules to learn from"),
     ],
 )

@@ -83,8 +83,7 @@ def write_page(path: Path, findings: Findings, planned: int, command: str, worke
         "## The LTN paper's recipe",
         summaries.recipes(findings),
         tables.recipes(findings),
-        "All columns are zero-shot. The detector's confidences are inputs, as the authors have them, except "
-        "where they are multiplied.",
+        "All columns are zero-shot. Only the last two multiply by the detector's confidences.",
         "## The LTN paper's ablation",
         summaries.ablation(findings),
         tables.ablation(findings),

@@ -21,7 +21,7 @@ WITH_RULES = BEST, NIOS, LTN = [Run(Settings(model=model)) for model in ("best",
 FREQUENCY = Run(Settings(model="frequency", rules=False))
 LABELLED_ONLY, EXPECTING = BEST.changed(unlabelled=False), BEST.changed(expectations=True)
 _LABELLED_ONLY = {"`best --no-unlabelled`": LABELLED_ONLY}
-MAIN = {"`best`": BEST} | _LABELLED_ONLY
+MAIN = {"`best`": BEST} | _LABELLED_ONLY  # these two come first
 MAIN |= {
     f"`{run.settings.model}{'' if rules else ' --no-rules'}`": run.changed(rules=rules)
     for run, rules in product(WITH_RULES, (True, False))

@@ -7,6 +7,7 @@ from .evaluation import Task, metric_name
 from .experiment import AS_INPUT
 from .rows import Run
 from .study import Findings
+from .tables import figure
 
 Changes = Mapping[str, tuple[Run, Run]]  # after and before, by the words for the change
 
@@ -15,16 +16,14 @@ def _moves(findings: Findings, task: Task, changes: Changes, way: str | None = N
     metric, parts = metric_name(task, True, 100), []
     for words, (after, before) in changes.items():
         lead = findings.lead(after, before, metric, way)
-        parts.append(f"{f'{lead.mean:+z.1f}' if lead else '(not measured)'} {words}")
+        parts.append(f"{figure(lead, signed=True) if lead else '(not measured)'} {words}")
     return f"zero-shot {task} R@100 by {', '.join(parts[:-1])} and {parts[-1]}"
 
 
 def headline(findings: Findings) -> str:
     models = {f"for `{r.settings.model}`": (r, r.changed(rules=False)) for r in rows.WITH_RULES}
-    return (
-        f"With all labels, rules move {_moves(findings, 'predicate', models)}, and "
-        f"{_moves(findings, 'phrase', models)}."
-    )
+    models["for `best --no-unlabelled`"] = rows.LABELLED_ONLY, rows.BEST.changed(rules=False)
+    return f"With all labels, rules move {_moves(findings, 'predicate', models)}."
 
 
 def few_labels(findings: Findings) -> str:
@@ -34,9 +33,9 @@ def few_labels(findings: Findings) -> str:
         for row in (rows.BEST.changed(rules=False), rows.LABELLED_ONLY, rows.BEST, rows.EXPECTING)
     )
     steps = {
-        "on the labelled pictures": (labelled, bare),
-        "more as a loss on all pictures": (whole, labelled),
-        "more with `expectations.fol`": (expecting, whole),
+        "from `--no-rules` to `--no-unlabelled`": (labelled, bare),
+        "from there to common sense only": (whole, labelled),
+        "from there to `--expectations`": (expecting, whole),
     }
     return f"With {share:.0%} of the labels, the rules of `best` move {_moves(findings, 'predicate', steps)}."
 
@@ -48,7 +47,9 @@ def recipes(findings: Findings) -> str:
         if row != rows.LTN and (findings.of(row) or not row.ontology)
     }
     moves = _moves(findings, "phrase", choices, AS_INPUT)
-    return f"[The authors' choices](vrd.md#ltn-rules-as-the-loss) move {moves}."
+    return (
+        f"With the confidences as input, [the authors' choices](vrd.md#ltn-rules-as-the-loss) move {moves}."
+    )
 
 
 def ablation(findings: Findings) -> str:

@@ -24,15 +24,15 @@ def _titles(columns: Sequence[Column]) -> list[str]:
     return [f"{task}, {'zero-shot' if unseen else 'all'}" for task, unseen in columns]
 
 
-def _figure(found: Spread | None, digits: int = 1) -> str:
+def figure(found: Spread | None, digits: int = 1, *, signed: bool = False) -> str:
     if found is None:
         return "-"
-    return f"{found.mean:.{digits}f}" + f" ± {found.deviation:.{digits}f}" * (found.seeds > 1)
+    return f"{found.mean:{'+' * signed}z.{digits}f}" + f" ± {found.deviation:.{digits}f}" * (found.seeds > 1)
 
 
 def _ours(findings: Findings, row: Run, columns: Sequence[Column], way: str | None = None) -> list[str]:
     cells = [[findings.recall(row, metric_name(*column, k), way) for k in CUTOFFS] for column in columns]
-    return [" / ".join(map(_figure, cell)) if any(cell) else "-" for cell in cells]
+    return [" / ".join(map(figure, cell)) if any(cell) else "-" for cell in cells]
 
 
 def _theirs(recalls: Mapping[str, float], columns: Sequence[Column]) -> list[str]:
@@ -75,7 +75,7 @@ def goals(findings: Findings) -> str:
         ),
     ]
     body = [
-        [name, f"{goal}", _figure(found, 2) + ", **missed**" * bool(found and found.mean < goal)]
+        [name, f"{goal}", figure(found, 2) + ", **missed**" * bool(found and found.mean < goal)]
         for name, goal, found in claims
     ]
     return _table(["`best`", "goal", "measured"], body)
@@ -117,8 +117,8 @@ def costs(findings: Findings) -> str:
         [
             name,
             *_ours(findings, row, DETECTION),
-            _figure(spread(run.rule_breaking_percent for run in findings.of(row))),
-            _figure(spread(run.training_seconds for run in findings.of(row))),
+            figure(spread(run.rule_breaking_percent for run in findings.of(row))),
+            figure(spread(run.training_seconds for run in findings.of(row))),
         ]
         for name, row in rows.MAIN.items()
     ]
