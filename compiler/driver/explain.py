@@ -122,9 +122,9 @@ class _Table:
         works = {each.reduction: each for each in work}
         in_loops = {reduction for region in self._regions for reduction in region.in_loops(works)}
         notes = sum(
-            reduction.reducer.noted_bytes * prod(works[reduction].sizes)
-            for reduction in in_loops
-            if not works[reduction].on_demand
+            reduction.reducer.noted_bytes * prod(each.sizes)
+            for reduction, each in works.items()
+            if reduction in in_loops and not each.on_demand
         )
         for reduction, each in works.items():
             plan = reduction.plan_in_loops(each.sizes) if reduction in in_loops else each.plan
