@@ -4,13 +4,16 @@ BIN := .venv/bin
 READY := .venv/ready
 INSTALLED := build/installed
 
-.PHONY: demo test test-installed lint types bench
+.PHONY: demo test test-slow test-installed lint types bench
 
 demo: $(READY)
 	$(BIN)/python -m fol.examples.vrd train --model ltn --out runs/demo $(if $(DATA),--data "$(DATA)")
 
 test: $(READY)
-	$(BIN)/python -m pytest -q -n $(WORKERS) --dist worksteal
+	$(BIN)/python -m pytest -q -n $(WORKERS) --dist worksteal -m "not slow"
+
+test-slow: $(READY)
+	$(BIN)/python -m pytest -q -n $(WORKERS) --dist worksteal -m slow
 
 # What a user gets: `pip install .` with the newest torch. The tests run from a copy, out of the checkout's reach.
 # setuptools would pack whatever an earlier build left in build/lib.

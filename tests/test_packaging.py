@@ -104,6 +104,7 @@ def test_the_compiler_and_the_runtime_reach_each_other_by_relative_imports():
     assert not [text for text in texts if "from fol.compiler" in text or "from fol.runtime" in text]
 
 
+@pytest.mark.slow
 def test_the_wheel_has_one_top_level_name_and_runs_the_example_elsewhere(tmp_path):
     source, installed = tmp_path / "source", tmp_path / "installed"
     for package in PACKAGES:

@@ -55,6 +55,7 @@ def test_without_joins_no_value_must_be_read_and_nothing_is_left_on_the_cpu(opti
     assert result.truths.is_meta and bindings["R"].grad.shape == (50, 50)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The .grad attribute")
 @pytest.mark.parametrize(
     ("source", "options", "fullgraph"),
@@ -85,6 +86,7 @@ def test_torch_compile_takes_networks_and_new_batch_sizes():
         torch.testing.assert_close(compiled(Thing=boxes).loss, theory(Thing=boxes).loss)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.skipif(not shutil.which("g++"), reason="Inductor needs a C++ compiler")
 def test_torch_compile_with_its_default_backend():
@@ -104,6 +106,7 @@ def test_torch_compile_keeps_two_theories_apart():
         torch.testing.assert_close(compiled(P=p).sat, theory(P=p).sat)
 
 
+@pytest.mark.slow
 def test_on_a_fake_accelerator():
     cases = Path(__file__).with_name("on_accelerator.py")
     run = subprocess.run([sys.executable, "-m", "pytest", "-q", cases], capture_output=True, text=True)

@@ -7,7 +7,7 @@ from itertools import accumulate
 import pytest
 import torch
 from torch import nn
-from torch.profiler import profile
+from torch.autograd.profiler import profile
 
 import fol
 from fol.runtime.truth.aggregators import Aggregator
@@ -19,9 +19,9 @@ BUDGET, SMALL = 1 << 22, 1 << 20
 
 def peak_of(action):
     gc.collect()  # what earlier calls left would be taken off the peak as it is freed
-    with profile(profile_memory=True, acc_events=True) as record:
+    with profile(profile_memory=True, use_kineto=True) as record:
         action()
-    changes = [event for event in record.profiler.kineto_results.events() if event.name() == "[memory]"]
+    changes = [event for event in record.kineto_results.events() if event.name() == "[memory]"]
     return max(accumulate(event.nbytes() for event in sorted(changes, key=lambda event: event.start_ns())))
 
 
@@ -62,6 +62,7 @@ LARGE = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("source", "rows"), LARGE)
 def test_a_large_call_stays_within_twice_the_budget_and_keeps_its_values(source, rows):
     bindings, found = bindings_for(source, rows), []

@@ -1,5 +1,7 @@
 """Two processes, each with a part of the rows, against one with all."""
 
+from itertools import product
+
 import pytest
 import torch
 from torch.nn.parallel import DistributedDataParallel
@@ -21,9 +23,7 @@ forall y in Fixed: ~a(y)
 """
 MEAN = fol.Aggregator("own", lambda v, w: (v * w).sum(-1) / w.sum(-1), {"weighted", "decomposable"})
 AGGREGATORS = ["pmean_error(2)", "hmean", "gmean", "pmean(3)", "min", "max", "prod", "prob_sum", "sum", MEAN]
-CASES = [
-    (cut, aggregator, space) for cut in (0, 2) for aggregator in AGGREGATORS for space in ("linear", "log")
-]
+CASES = [(aggregator, space) for aggregator in AGGREGATORS for space in ("linear", "log")]
 
 
 def outcome(rows, aggregator, space, wrap=lambda theory: theory, **options):
@@ -44,8 +44,8 @@ def outcome(rows, aggregator, space, wrap=lambda theory: theory, **options):
 
 
 def worker(rank, _):
-    expected = [outcome(slice(None), aggregator, space, optimize=IN_TORCH) for _, aggregator, space in CASES]
-    for (cut, aggregator, space), whole in zip(CASES, expected, strict=True):
+    expected = {case: outcome(slice(None), *case, optimize=IN_TORCH) for case in CASES}
+    for cut, ((aggregator, space), whole) in product((0, 2), expected.items()):
         rows = slice(cut, None) if rank else slice(cut)
         actual = outcome(rows, aggregator, space, DistributedDataParallel, sharded=["Row"])
         torch.testing.assert_close(actual, whole, msg=lambda text: f"{cut} {aggregator} {space}: {text}")  # noqa: B023
@@ -59,6 +59,7 @@ def worker(rank, _):
             fol.compile(source, sharded=["Row"])(P=torch.rand(2))
 
 
+@pytest.mark.slow
 def test_uneven_and_empty_shards_give_the_sat_and_gradients_of_one_process(tmp_path):
     on_two_ranks(worker, tmp_path)
 

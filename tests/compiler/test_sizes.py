@@ -151,6 +151,7 @@ LONG = 1_000_000
 STAR = torch.stack([torch.zeros(LONG - 1, dtype=torch.long), torch.arange(1, LONG)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "options"),
     [

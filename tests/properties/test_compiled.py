@@ -70,6 +70,7 @@ def test_without_any_pass(problem):
     check(problem, optimize=False)
 
 
+@pytest.mark.slow
 @examples(5)
 @given(problems(), BUDGETS)
 def test_each_pass_alone_and_each_left_out(problem, budget):

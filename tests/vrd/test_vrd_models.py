@@ -195,6 +195,7 @@ def test_train_writes_ranked_predictions_and_says_that_they_are_generated(run):
             assert triples == sorted(triples, key=lambda triple: -triple["score"])
 
 
+@pytest.mark.slow
 def test_two_processes_train_the_model_that_one_does(tmp_path):
     words = ["train", "--model", "ltn", "--steps", "5", "--out"]
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]

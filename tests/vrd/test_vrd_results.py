@@ -61,6 +61,7 @@ def test_the_page_says_what_the_figures_say(tmp_path):
     assert "best --no-rules" in path.with_suffix(".svg").read_text()
 
 
+@pytest.mark.slow
 def test_a_study_resumes_from_its_own_runs_only(generated, tmp_path):
     runs = [rows.FREQUENCY, rows.FREQUENCY.changed(seed=1)]
     (first,) = study.run(runs[:1], generated, tmp_path, workers=1)
