@@ -26,6 +26,7 @@ def test_losses_and_gradients_agree(name):
     assert check_agreement(contest.with_plain(Plain.eager)) > 0
 
 
+@pytest.mark.slow
 def test_the_grid_is_balanced_and_its_cells_agree():
     drawn = grid.Grid(seed=0, size=12)
     assert Counter((cell.logic, cell.aggregator) for cell in drawn.cells) == dict.fromkeys(
@@ -75,6 +76,7 @@ def test_a_contestant_that_computes_something_else_is_noticed():
         check_agreement(contest)
 
 
+@pytest.mark.slow
 def test_another_process_builds_the_same_workload():
     with under_checkout(HERE.parent, "two-axioms", FOL, "cpu") as remote:
         remote.wait_until_loaded()

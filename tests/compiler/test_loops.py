@@ -316,6 +316,7 @@ def test_nothing_compiles_without_a_limit(run, monkeypatch):
     torch.testing.assert_close(found, outcome())
 
 
+@pytest.mark.slow
 def test_many_shapes_do_not_mean_many_kernels(monkeypatch):
     generator, tables = random.Random(0), {"R": torch.rand(4, 4, requires_grad=True), "P": torch.rand(4)}
     atoms = ["R(x, y)", "R(y, x)", "P(x)", "P(y)"]

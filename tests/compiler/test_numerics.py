@@ -77,6 +77,7 @@ def test_nan_in_masked_padding_is_never_seen(validate, guard):
     assert table.grad[2] == 0 and table.grad[1] != 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("aggregator", AGGREGATORS)
 @pytest.mark.parametrize(
     ("logic", "space"), [*((logic, "linear") for logic in LOGICS), ("product", "log"), ("godel", "log")]

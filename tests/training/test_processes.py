@@ -12,6 +12,8 @@ import fol
 from tests.ranks import on_two_ranks
 from tests.training.models import SOURCE, NoisyPoints, make_batch, make_theory
 
+pytestmark = pytest.mark.slow
+
 SHARDS = {"uneven": [slice(3), slice(3, 20)], "empty": [slice(20), slice(0)]}
 
 
