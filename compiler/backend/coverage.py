@@ -61,10 +61,7 @@ def left_to_torch(
     """
     left: set[Node] = set()
     bodies: dict[Hashable, None] = {}
-    # The notes of all scans wait for the backward pass together.
-    notes = sum(
-        node.reducer.noted_bytes * prod(each.sizes) for node, each in work.items() if not each.on_demand
-    )
+    notes = sum(each.noted_bytes for each in work.values())
     may_visit_all = (
         sum(prod(each.sizes) for each in work.values() if not each.on_demand) <= limits.max_instances
     )
@@ -151,6 +148,10 @@ def _shape(steps: Sequence[Node], space: Axes) -> Hashable:
     return len(space), *map(form, steps)
 
 
+def has_scalar_form(node: Map) -> bool:
+    return node.primitive.scalar_form is not None or node.primitive is logs.REFINED
+
+
 def _is_held(node: Node, sorts: Mapping[Node, Sort] | None) -> bool:
     """Whether it must be in memory as a whole."""
     match node:
@@ -158,8 +159,8 @@ def _is_held(node: Node, sorts: Mapping[Node, Sort] | None) -> bool:
             return symbol not in prims.ON_NUMBERS if sorts is None else _number_type(node, sorts) is None
         case Map(primitive=ops.NEGATIVE_DISTANCE, operands=(a, b, *_)) if sorts is not None:
             return not any({_features(a, sorts), _features(b, sorts)} == {(dtype, 0)} for dtype in _FLOATS)
-        case Map(primitive=primitive):
-            return primitive.scalar_form is None and primitive is not logs.REFINED
+        case Map():
+            return not has_scalar_form(node)
     return isinstance(node, Reduce | Stack)
 
 
@@ -236,8 +237,8 @@ class Coverage:
                 )
             case Op(primitive=primitive):
                 return primitive in (ops.TRUTH_TYPE, ops.EXPAND) or primitive.member_form is not None
-            case Map(primitive=primitive):
-                return primitive.scalar_form is not None or primitive is logs.REFINED
+            case Map():
+                return has_scalar_form(node)
             case Item(sequence=search):
                 return isinstance(search, Reduce) and search not in self.left
         return not isinstance(node, Parameter | Pack)

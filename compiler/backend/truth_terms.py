@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from ...runtime.truth import logs
 from ..ir import operations as ops
 from ..ir.nodes import Map, Node, Reduce
 from ..ir.traversal import walk
 from ..passes.cut_region import carriers
-from .coverage import Sort
+from .coverage import Sort, has_scalar_form
 from .nests import is_op, pool_of
 
 
@@ -26,7 +25,7 @@ class TruthTerms:
         self._tables = {
             side: {node.operands[0] for node in walk([side]) if is_op(node, ops.AS_FLOATS)}
             for side in sides & carries
-            if _has_scalar_form(side)
+            if isinstance(side, Reduce) or (isinstance(side, Map) and has_scalar_form(side))
         }
 
     def sorts(self, known: Mapping[Node, Sort]) -> dict[Node, Sort]:
@@ -37,9 +36,3 @@ class TruthTerms:
             if len(types) == 1 and (dtype := types.pop()) and dtype.is_floating_point:
                 found[truth] = dtype, len(truth.axes)
         return found
-
-
-def _has_scalar_form(node: Node) -> bool:
-    if isinstance(node, Map):
-        return node.primitive.scalar_form is not None or node.primitive is logs.REFINED
-    return isinstance(node, Reduce)

@@ -121,11 +121,7 @@ class _Table:
         """With `pieces`, the work is that of one of them, whose lists take that many bytes."""
         works = {each.reduction: each for each in work}
         in_loops = {reduction for region in self._regions for reduction in region.in_loops(works)}
-        notes = sum(
-            reduction.reducer.noted_bytes * prod(each.sizes)
-            for reduction, each in works.items()
-            if reduction in in_loops and not each.on_demand
-        )
+        notes = sum(each.noted_bytes for reduction, each in works.items() if reduction in in_loops)
         for reduction, each in works.items():
             plan = reduction.plan_in_loops(each.sizes) if reduction in in_loops else each.plan
             visits, size = plan.visits * max(pieces, 1), 4 * plan.elements + 2 * lists

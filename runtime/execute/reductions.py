@@ -157,6 +157,11 @@ class Work(NamedTuple):
     def plan(self) -> Plan:
         return self.reduction.plan(self.sizes, self.p)
 
+    @property
+    def noted_bytes(self) -> int:
+        """What its loops hold until the backward pass, in every call."""
+        return 0 if self.on_demand else self.reduction.reducer.noted_bytes * prod(self.sizes)
+
 
 def check_work(limits: Limits, jobs: Sequence[tuple[Any, ...]]) -> Sequence[tuple[Any, ...]]:
     """Refuses a call that is too large before any of it is done, and whatever its values will be."""

@@ -16,7 +16,7 @@ from ..tensors.bounds import at_least, at_most, unrounded
 from ..tensors.reading import is_traced
 from ..tensors.shapes import add_product
 from .aggregators import Custom, Opposite, Reducer, known_laws
-from .logs import ZERO_BOUND, expm1, log_add, to_log
+from .logs import ZERO_BOUND, expm1, log_add, scalar_log_add, to_log
 from .means import power_norm
 from .primitives import CHAIN, MULTIPLY, Primitive, Trait, complement
 from .scalars import Scalar, greater, lesser, raised, where, with_slopes
@@ -96,7 +96,7 @@ _BOUNDED_SUM = Primitive(
     in_log=Primitive(
         "log_bounded_sum",
         lambda a, b: at_most(log_add(a, b), 0),
-        lambda a, b: lesser(where(a > b, a, b) + where(a > b, b - a, a - b).apply("exp").apply("log1p"), 0),
+        lambda a, b: lesser(scalar_log_add(a, b), 0),
     ),
 )
 _BOUNDED_DIFFERENCE = Primitive("bounded_difference", lambda a, b: torch.relu(a - 1 + b))

@@ -55,8 +55,13 @@ def expm1(logs: Tensor) -> Tensor:
 
 def log_add(a: Tensor, b: Tensor) -> Tensor:
     """That exporter lacks `logaddexp` too, whose second derivative is NaN where one side is far below."""
-    high, low = torch.where(a > b, a, b), torch.where(a > b, b, a)
+    is_above = a > b
+    high, low = torch.where(is_above, a, b), torch.where(is_above, b, a)
     return high + (low - high).exp().log1p()
+
+
+def scalar_log_add(a: Scalar, b: Scalar) -> Scalar:
+    return where(a > b, a, b) + where(a > b, b - a, a - b).apply("exp").apply("log1p")
 
 
 def one_minus_exp(logs: Tensor) -> Tensor:

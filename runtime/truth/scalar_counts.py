@@ -7,7 +7,7 @@ from math import log
 from typing import Any, NamedTuple, cast
 
 from .instances import Form, Instances, Scanned
-from .logs import LOG_COMPLEMENT, LOG_ZERO, ZERO_BOUND
+from .logs import LOG_COMPLEMENT, LOG_ZERO, ZERO_BOUND, scalar_log_add
 from .scalars import Scalar, Type, greater, lesser, number, where, with_slopes
 
 # Above this, what has underflowed in float64 cannot show in a chance or in its slopes.
@@ -15,7 +15,7 @@ LEAST_CHANCE = 1e-200
 
 
 def log_either(a: Scalar, b: Scalar) -> Scalar:
-    total = where(a > b, a, b) + where(a > b, b - a, a - b).apply("exp").apply("log1p")
+    total = scalar_log_add(a, b)
     return with_slopes(lesser(total, 0), (a, (a - total).apply("exp")), (b, (b - total).apply("exp")))
 
 
